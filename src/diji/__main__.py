@@ -1,0 +1,3 @@
+from diji.cli import main
+
+main()

@@ -1,0 +1,122 @@
+"""T5 and Flan-T5."""
+
+import re
+
+import tokenizers
+from tokenizers import pre_tokenizers
+
+from diji.checkpoints.files import ModelFiles
+from diji.checkpoints.hub.family import (
+    OUTPUT,
+    SOURCE_EMBEDDING,
+    TARGET_EMBEDDING,
+    Family,
+    Stored,
+    activation,
+    special,
+    tidies,
+)
+from diji.checkpoints.prompts import Framing, PrefixPrompts, Prompts
+from diji.models.config import ModelConfig, make_config
+from diji.text.tokenizers import JsonTokenizer, PieceTokenizer, Tokenizer
+
+DEFAULTS = {
+    "vocab_size": 32128,
+    "d_model": 512,
+    "d_kv": 64,
+    "d_ff": 2048,
+    "num_layers": 6,
+    "num_heads": 8,
+    "relative_attention_num_buckets": 32,
+    "relative_attention_max_distance": 128,
+    "dropout_rate": 0.1,
+    "layer_norm_epsilon": 1e-6,
+    "feed_forward_proj": "relu",
+    "tie_word_embeddings": True,
+    "decoder_start_token_id": 0,
+    "eos_token_id": 1,
+}
+GATED = {"relu": "reglu", "gelu": "geglu", "gelu_tanh": "geglu_tanh", "swish": "swiglu"}
+
+
+def config(stored: Stored) -> ModelConfig:
+    named = "gelu_new" if stored["feed_forward_proj"] == "gated-gelu" else stored["feed_forward_proj"]
+    function = activation("feed_forward_proj", stored.get("dense_act_fn", named.removeprefix("gated-")))
+    scaled = stored.get("scale_decoder_outputs", stored["tie_word_embeddings"])
+    return make_config(
+        vocab_size=stored["vocab_size"],
+        d_model=stored["d_model"],
+        encoder_layers=stored["num_layers"],
+        decoder_layers=stored.get("num_decoder_layers", stored["num_layers"]),
+        dropout=stored["dropout_rate"],
+        heads=stored["num_heads"],
+        d_k=stored["d_kv"],
+        attention_scale=1,
+        activation=GATED[function] if _is_gated(stored) else function,
+        d_ff=stored["d_ff"],
+        ff_bias=False,
+        norm="rms",
+        norm_placement="pre",
+        norm_eps=stored["layer_norm_epsilon"],
+        positions="relative",
+        relative_buckets=stored["relative_attention_num_buckets"],
+        relative_reach=stored["relative_attention_max_distance"],
+        scale_embeddings=False,
+        tie_output=stored["tie_word_embeddings"],
+        output_scale=stored["d_model"] ** -0.5 if scaled else 1,
+    )
+
+
+def names(config: ModelConfig) -> dict[str, str]:
+    found = {SOURCE_EMBEDDING: "encoder.embed_tokens.weight", TARGET_EMBEDDING: "decoder.embed_tokens.weight"}
+    found[OUTPUT] = "lm_head.weight"
+    attention = {"query": "q", "key": "k", "value": "v", "output": "o"}
+    widening = {"gate": "wi_0", "up": "wi_1"} if config.activation in GATED.values() else {"up": "wi"}
+    own = ("self_attention", "self_residual", "SelfAttention", attention)
+    cross = ("cross_attention", "cross_residual", "EncDecAttention", attention)
+    feed = ("feed_forward", "feed_forward_residual", "DenseReluDense", widening | {"down": "wo"})
+    stacks = {"encoder": (config.encoder_layers, [own, feed]), "decoder": (config.decoder_layers, [own, cross, feed])}
+    for stack, (layers, sublayers) in stacks.items():
+        found[f"{stack}.final_norm"] = f"{stack}.final_layer_norm"
+        found[f"{stack}.relative_bias.table"] = f"{stack}.block.0.layer.0.SelfAttention.relative_attention_bias"
+        for layer in range(layers):
+            for index, (sublayer, residual, their_sublayer, parts) in enumerate(sublayers):
+                ours, theirs = f"{stack}.blocks.{layer}", f"{stack}.block.{layer}.layer.{index}"
+                found[f"{ours}.{residual}.norm"] = f"{theirs}.layer_norm"
+                found |= {f"{ours}.{sublayer}.{a}": f"{theirs}.{their_sublayer}.{b}" for a, b in parts.items()}
+    return found
+
+
+def tokenizer(files: ModelFiles) -> Tokenizer:
+    if (path := files.find("tokenizer.json")) is None:
+        return PieceTokenizer(files.require("spiece.model"), tidy=tidies(files))
+    backend = tokenizers.Tokenizer.from_file(str(path))
+    # transformers puts these in place of the file's, which in Flan-T5 would make a token of a trailing space.
+    backend.pre_tokenizer = pre_tokenizers.Sequence([pre_tokenizers.WhitespaceSplit(), pre_tokenizers.Metaspace()])
+    return JsonTokenizer(backend, tidies(files))
+
+
+def prompts(files: ModelFiles, stored: Stored, tokenizer: Tokenizer) -> Prompts:
+    pairs = {}
+    for task, settings in stored.get("task_specific_params", {}).items():
+        if (pair := re.fullmatch(r"translation_(.+)_to_(.+)", task)) and "prefix" in settings:
+            pairs[pair[1], pair[2]] = settings["prefix"]
+    # Flan-T5, which is gated as T5 is not, only inherits T5's list of tasks. It follows any instruction.
+    return PrefixPrompts(
+        files.name, Framing(after=special(tokenizer, "</s>")), {} if _is_gated(stored) else pairs, bool(pairs)
+    )
+
+
+def _is_gated(stored: Stored) -> bool:
+    return bool(stored.get("is_gated_act", stored["feed_forward_proj"].startswith("gated-")))
+
+
+FAMILY = Family(
+    DEFAULTS,
+    config,
+    names,
+    tokenizer,
+    prompts,
+    "shared.weight",
+    redundant=("EncDecAttention.relative_attention_bias.weight",),
+)

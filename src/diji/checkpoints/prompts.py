@@ -1,0 +1,157 @@
+"""How a model is told which languages to translate between."""
+
+import re
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import NoReturn
+
+from diji.checkpoints.multilingual import model_for
+from diji.errors import DijiError
+from diji.text.languages import english_name, find, is_known
+
+
+@dataclass(frozen=True)
+class Framing:
+    """The encoder reads `before`, the tokens of `prefix` + text, and `after`. The output starts with `forced`."""
+
+    before: tuple[int, ...] = ()
+    after: tuple[int, ...] = ()
+    prefix: str = ""
+    forced: tuple[int, ...] = ()
+    source: str | None = None
+    """The languages, as far as the model or the caller said."""
+    target: str | None = None
+
+
+@dataclass
+class Prompts:
+    """For a model that cannot be told any language."""
+
+    name: str
+    plain: Framing
+
+    def for_generating(self) -> Framing:
+        return self.plain
+
+    def for_translating(self, source: str | None, target: str | None) -> Framing:
+        if source or target:
+            self.refuse(source, target, "takes no languages, so leave them out if it was trained to translate")
+        return self.plain
+
+    def typical(self) -> Framing:
+        """Some way in which the model is really used."""
+        for languages in (("en", "de"), (None, None)):
+            with suppress(DijiError):
+                return self.for_translating(*languages)
+        return self.plain
+
+    def only_target(self, source: str | None) -> str | None:
+        """The target language, if the model leaves no choice."""
+        with suppress(DijiError):
+            return self.for_translating(source, None).target
+        return None
+
+    @property
+    def texts_may_name_target(self) -> bool:
+        return False
+
+    def typed_tag(self, text: str) -> tuple[str | None, str]:
+        """The target language that a text names for itself, if the model has such tags, and the rest of the text."""
+        return None, text
+
+    def refuse(self, source: str | None, target: str | None, reason: str) -> NoReturn:
+        asked = " ".join(f"{word} {label}" for word, label in (("from", source), ("to", target)) if label)
+        other = model_for([label for label in (source, target) if label])
+        remedy = f"{other} can" if other else "check the language codes"
+        raise DijiError(f"{self.name} cannot be asked to translate {asked}: it {reason}; {remedy}")
+
+
+@dataclass
+class PrefixPrompts(Prompts):
+    """An instruction in English before the text. With no list of `pairs`, any language can be named."""
+
+    pairs: Mapping[tuple[str, str], str]
+    instructed: bool
+    """It does nothing useful without an instruction."""
+
+    def for_translating(self, source: str | None, target: str | None) -> Framing:
+        if self.pairs:
+            asked = [pair for pair in self.pairs if all(map(_allows, (source, target), pair))]
+            listed = ", ".join(f"{first} to {second}" for first, second in self.pairs)
+            if not asked:
+                self.refuse(source, target, f"knows only {listed}")
+            if len(asked) > 1:
+                raise DijiError(f"{self.name} translates {listed}: choose with --from and --to (source=, target=)")
+            return replace(self.plain, prefix=self.pairs[asked[0]], source=asked[0][0], target=asked[0][1])
+        if source and target:
+            prefix = f"translate {english_name(source)} to {english_name(target)}: "
+            return replace(self.plain, prefix=prefix, source=source, target=target)
+        if source or target or self.instructed:
+            raise DijiError(f"{self.name} must be told both languages: give --from and --to (source=, target=)")
+        return self.plain
+
+
+@dataclass
+class TargetTagPrompts(Prompts):
+    """Marian: fixed languages, or a tag such as `>>fra<<` before the text where it has several targets."""
+
+    sources: Collection[str]
+    targets: Collection[str]
+    tags: Mapping[str, int]
+
+    def for_translating(self, source: str | None, target: str | None) -> Framing:
+        if source and _closed(self.sources) and not find(source, self.sources):
+            self.refuse(source, target, f"reads only {', '.join(self.sources)}")
+        source = source or _only(self.sources)
+        if not target:
+            if len(self.tags) > 1:
+                raise DijiError(f"{self.name} has several target languages: choose one with --to (target=)")
+            return replace(self.plain, before=tuple(self.tags.values()), source=source, target=_only(self.targets))
+        if tag := find(target, self.tags):
+            return replace(self.plain, before=(self.tags[tag],), source=source, target=target)
+        if self.tags or (_closed(self.targets) and not find(target, self.targets)):
+            self.refuse(source, target, f"writes only {', '.join(sorted(self.tags or self.targets))}")
+        return replace(self.plain, source=source, target=target)
+
+    @property
+    def texts_may_name_target(self) -> bool:
+        return bool(self.tags)
+
+    def typed_tag(self, text: str) -> tuple[str | None, str]:
+        typed = re.match(r">>([\w-]+)<<\s*", text) if self.tags else None
+        return (typed[1], text[typed.end() :]) if typed else (None, text)
+
+
+@dataclass
+class PairTagPrompts(Prompts):
+    """M2M-100 and NLLB: the source's tag goes to the encoder, and the output is made to start with the target's."""
+
+    tags: Mapping[str, int]
+    tag_last: bool = False
+
+    def for_generating(self) -> Framing:
+        raise DijiError(f"{self.name} only translates: use `diji translate` with --from and --to")
+
+    def for_translating(self, source: str | None, target: str | None) -> Framing:
+        if not source or not target:
+            raise DijiError(f"{self.name} must be told both languages: give --from and --to (source=, target=)")
+        source_tag, target_tag = find(source, self.tags), find(target, self.tags)
+        if not source_tag or not target_tag:
+            self.refuse(source, target, f"has no tag for {target if source_tag else source}")
+        framing = replace(self.plain, forced=(self.tags[target_tag],), source=source, target=target)
+        tag = (self.tags[source_tag],)
+        return replace(framing, after=framing.after + tag) if self.tag_last else replace(framing, before=tag)
+
+
+def _allows(asked: str | None, offered: str) -> bool:
+    return not asked or find(asked, [offered]) is not None
+
+
+def _closed(labels: Collection[str]) -> bool:
+    """False if the model names no language, or a group such as `roa` or `mul`, whose members diji cannot list."""
+    return bool(labels) and all(is_known(label) and label != "mul" for label in labels)
+
+
+def _only(labels: Collection[str]) -> str | None:
+    return next(iter(labels)) if len(labels) == 1 and _closed(labels) else None

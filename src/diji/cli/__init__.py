@@ -1,0 +1,34 @@
+"""The command line: thin shells over `diji.tasks`."""
+
+import io
+import logging
+import os
+import sys
+
+import typer
+
+from diji.cli.commands import app
+from diji.errors import DijiError
+
+
+def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")
+    notices = logging.StreamHandler()
+    notices.setFormatter(logging.Formatter("diji: %(message)s"))
+    logging.getLogger("diji").addHandler(notices)
+    logging.getLogger("diji").setLevel(logging.INFO)
+    try:
+        sys.exit(app(prog_name="diji", standalone_mode=False))
+    except DijiError as error:
+        _fail(str(error))
+    except typer.TyperException as error:
+        _fail(f"{error.format_message().rstrip('.')}: see `diji --help`")
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python would try the same write again
+        _fail(f"{error.filename or 'standard output'}: {error.strerror}")
+
+
+def _fail(message: str) -> None:
+    print("diji:", " ".join(message.split()), file=sys.stderr)
+    sys.exit(2)

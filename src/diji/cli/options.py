@@ -1,0 +1,29 @@
+"""Arguments and options that several commands take."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+MODEL_PANEL, SEARCH_PANEL = "Running the model", "Search"
+
+Model = Annotated[str, Argument(help="A name on the Hugging Face hub, or a folder.", show_default=False)]
+Input = Annotated[Path | None, Option("--input", "-i", help="Read this file, which may be gzipped.")]
+Encoding = Annotated[str, Option(help="Of input files that have no byte-order mark.")]
+Source = Annotated[str | None, Option("--from", help="The source language: a code or an English name.")]
+Target = Annotated[str | None, Option("--to", help="The target language.")]
+Plain = Annotated[bool, Option("--plain", help="Bare search, with no splitting and no safeguards.")]
+Json = Annotated[bool, Option("--json", help="Write JSON, one object a line.")]
+
+Beam = Annotated[int | None, Option(help="Hypotheses kept at each step; 1 is greedy.", rich_help_panel=SEARCH_PANEL)]
+NBest = Annotated[int | None, Option(help="With --json, add the next best outputs.", rich_help_panel=SEARCH_PANEL)]
+LengthPenalty = Annotated[float | None, Option(help="Higher favours longer outputs.", rich_help_panel=SEARCH_PANEL)]
+MinNewTokens = Annotated[int | None, Option(help="Do not end before this many.", rich_help_panel=SEARCH_PANEL)]
+MaxNewTokens = Annotated[int | None, Option(help="Stop after this many.", rich_help_panel=SEARCH_PANEL)]
+NoRepeat = Annotated[int | None, Option(help="Repeat no run of this many tokens.", rich_help_panel=SEARCH_PANEL)]
+Temperature = Annotated[float | None, Option(help="Above 0, draw tokens at random.", rich_help_panel=SEARCH_PANEL)]
+Seed = Annotated[int | None, Option(help="Makes the random draws repeatable.", rich_help_panel=SEARCH_PANEL)]
+
+Device = Annotated[str, Option(help="auto (the CPU), or a PyTorch device.", rich_help_panel=MODEL_PANEL)]
+Threads = Annotated[int | None, Option(help="By default, one for each core.", rich_help_panel=MODEL_PANEL)]
+Precision = Annotated[str, Option(help="auto, int8, bfloat16 or float32.", rich_help_panel=MODEL_PANEL)]

@@ -1,0 +1,38 @@
+"""What every engine offers."""
+
+from collections.abc import Sequence
+from typing import Protocol, TypeVar
+
+from diji.search.decoder import Decoder, Floats
+
+Sequences = Sequence[Sequence[int]]
+Part = TypeVar("Part")
+
+
+class UnsupportedError(Exception):
+    """The model does something that this engine has no kernel for."""
+
+
+class Engine(Protocol):
+    """Safe to call from several threads."""
+
+    precision: str
+    lanes: int
+    """How many batches are worth running at once."""
+    rows: int
+    """How many beams are worth putting in one batch."""
+
+    def decoder(self, slots: int, width: int) -> Decoder:
+        """A new pool of `slots` requests, each with up to `width` beams."""
+
+    def encode(self, sources: Sequences) -> list[Floats]:
+        """The encoder's output for each source, `(length, d_model)`."""
+
+    def score(self, sources: Sequences | None, targets: Sequences | None) -> list[Floats]:
+        """The model's logits for given tokens, `(length, vocabulary)` each. None stands for a missing stack."""
+
+
+def present(stack: Part | None) -> Part:
+    if stack is None:
+        raise TypeError("the model lacks the encoder or decoder that this call needs")
+    return stack

@@ -1,0 +1,117 @@
+"""Picks the engine for a device and a precision."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from diji.engines.base import Engine, UnsupportedError
+from diji.errors import DijiError
+from diji.search.batch import Batch
+from diji.search.decoder import Floats
+from diji.search.settings import Request
+
+if TYPE_CHECKING:
+    from diji.engines.cpu.program import Recording
+    from diji.models.transformer import Transformer
+
+log = logging.getLogger(__name__)
+
+PRECISIONS = ("auto", "int8", "bfloat16", "float32")
+MAX_DIVERGENCE = 0.02
+"""`auto` leaves int8 if it strays further than this from float32 on the trial. Real models stay well inside."""
+MAX_THREADS = 1024
+
+
+@dataclass(frozen=True)
+class Source:
+    """What an engine may need of a checkpoint."""
+
+    load_module: Callable[[str], "Transformer"]
+    location: Path
+    fingerprint: str
+    trial: Callable[[], Request]
+    """A short, typical request, on which int8 is compared with float32."""
+
+
+def open_engine(source: Source, device: str, precision: str, threads: int | None) -> Engine:
+    if precision not in PRECISIONS:
+        raise DijiError(f"unknown precision {precision!r}: choose from {', '.join(PRECISIONS)}")
+    if threads is not None and not 0 < threads <= MAX_THREADS:
+        raise DijiError(f"threads={threads} is impossible: give a number from 1 to {MAX_THREADS}")
+    device = "cpu" if device == "auto" else device
+    if precision == "int8" and device != "cpu":
+        raise DijiError(f"int8 runs on the CPU only: choose another precision for {device}")
+    if device == "cpu" and precision in ("auto", "int8"):
+        try:
+            return _int8_engine(source, threads, checked=precision == "auto")
+        except UnsupportedError as error:
+            log.warning("the int8 engine cannot run this model (%s), so it runs on PyTorch in float32", error)
+    return _eager_engine(source, device, "bfloat16" if precision == "bfloat16" else "float32", threads)
+
+
+def mean_divergence(exact: Floats, approximate: Floats) -> float:
+    """The mean over rows of logits of KL(exact ‖ approximate), in nats."""
+    p, q = (logits - logits.max(axis=-1, keepdims=True) for logits in (exact, approximate))
+    p, q = (shifted - np.log(np.exp(shifted).sum(axis=-1, keepdims=True, dtype=np.float64)) for shifted in (p, q))
+    return float((np.exp(p) * (p - q)).sum(axis=-1).mean())
+
+
+def _int8_engine(source: Source, threads: int | None, checked: bool) -> Engine:
+    from diji.engines.cpu.engine import CpuEngine
+    from diji.engines.cpu.store import Store
+
+    store = Store(source.location, source.fingerprint)
+    if (recording := store.read()) is None:
+        recording = _record(source)
+        if store.write(recording):
+            recording = store.read() or recording  # with its tables mapped, and not all in memory
+    divergence = recording.plan.divergence
+    if checked and (divergence is None or divergence > MAX_DIVERGENCE):
+        raise UnsupportedError(f"its results stray from float32's by a KL divergence of {divergence or np.nan:.3f}")
+    return CpuEngine(recording, threads or _cores())
+
+
+def _record(source: Source) -> "Recording":
+    from diji.engines.cpu.compiler import entry_point
+
+    entry_point()  # first, so that the compiler's memory is free again before the weights need theirs
+    from diji.engines.cpu.engine import CpuEngine
+    from diji.engines.cpu.recorder import record
+    from diji.engines.eager import EagerEngine
+
+    log.info("packing the weights as int8, once")
+    module, trial = source.load_module("float32"), source.trial()
+    recording = record(module)
+    engine = CpuEngine(recording)
+    batch = Batch(engine.decoder(1, trial.settings.beam), 1, trial.settings.beam)
+    [slot] = batch.join([trial])
+    while not (done := batch.step()):
+        pass
+    if done[slot]:
+        sources, targets = [trial.source] if trial.source else None, [[*trial.prompt, *done[slot][0].tokens[:-1]]]
+        divergence = mean_divergence(EagerEngine(module).score(sources, targets)[0], engine.score(sources, targets)[0])
+        recording.plan.divergence = divergence if np.isfinite(divergence) else None
+    return recording
+
+
+def _eager_engine(source: Source, device: str, dtype: str, threads: int | None) -> Engine:
+    import torch
+
+    from diji.engines.eager import EagerEngine
+
+    try:
+        torch.zeros(1, device=device).item()
+    except (RuntimeError, AssertionError, ImportError) as error:
+        cause = str(error).partition("\n")[0][:80]
+        raise DijiError(f"PyTorch cannot use the device {device!r} ({cause}): use cpu") from None
+    return EagerEngine(source.load_module(dtype).to(device), threads)
+
+
+def _cores() -> int:
+    import joblib  # which, unlike `os`, respects a container's quota
+
+    return int(joblib.cpu_count(only_physical_cores=True))

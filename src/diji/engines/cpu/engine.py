@@ -1,0 +1,60 @@
+"""The int8 CPU engine."""
+
+import numpy as np
+
+from diji.engines.base import Sequences, present
+from diji.engines.cpu.decoder import CpuDecoder
+from diji.engines.cpu.kernels.instructions import Selection
+from diji.engines.cpu.memory import address
+from diji.engines.cpu.pages import PageList, PagePool
+from diji.engines.cpu.program import Recording
+from diji.engines.cpu.runner import Rows, Runner, Stage
+from diji.search.decoder import Floats
+
+
+class CpuEngine:
+    precision = "int8"
+    rows = 96
+
+    def __init__(self, recording: Recording, threads: int = 1) -> None:
+        self.runner, self.lanes, self.plan = Runner(recording, threads), threads, recording.plan
+        self._encoder = Stage(self.plan.encoder) if self.plan.encoder else None
+        self._decoder = Stage(self.plan.decoder) if self.plan.decoder else None
+        self._memory = PagePool(self.plan.encoder.memory) if self.plan.encoder and self.plan.decoder else None
+
+    def decoder(self, slots: int, width: int) -> CpuDecoder:
+        return CpuDecoder(self, present(self._decoder), slots, width)
+
+    def encode(self, sources: Sequences) -> list[Floats]:
+        rows = self._rows(stage := present(self._encoder), sources, [])
+        hidden = np.empty((rows.count, self.plan.d_model), np.float32)
+        self.runner.replay(stage, rows, tail=False, hidden=hidden)
+        return _split(hidden, sources)
+
+    def score(self, sources: Sequences | None, targets: Sequences | None) -> list[Floats]:
+        stage, sequences = (self._decoder, targets or []) if self._decoder else (present(self._encoder), sources or [])
+        memory = self.remember(sources or [])
+        rows = self._rows(stage, sequences, self.places(memory, sources or []))
+        logits, places = np.empty((rows.count, self.plan.vocabulary), np.float32), np.arange(rows.count)
+        self.runner.replay(stage, rows, selection=Selection(address(places), all_logits=address(logits)))
+        return _split(logits, sequences)
+
+    def remember(self, sources: Sequences) -> list[PageList]:
+        """Encode each source into the pages that cross-attention reads. A model without that gives none."""
+        if self._memory is None:
+            return []
+        memory, stage = [PageList(self._memory, len(source)) for source in sources], present(self._encoder)
+        self.runner.replay(stage, self._rows(stage, sources, self.places(memory, sources)))
+        return memory
+
+    @staticmethod
+    def places(memory: list[PageList], sources: Sequences) -> list[tuple[int, int]]:
+        return [(pages.address, len(source)) for pages, source in zip(memory, sources, strict=False)]
+
+    def _rows(self, stage: Stage, sequences: Sequences, memory: list[tuple[int, int]]) -> Rows:
+        own = [PageList(stage.pages, 0) for _ in sequences]
+        return self.runner.sequences(stage, sequences, own, memory or [(0, 0)] * len(sequences))
+
+
+def _split(rows: Floats, sequences: Sequences) -> list[Floats]:
+    return np.split(rows, np.cumsum([len(sequence) for sequence in sequences])[:-1])

@@ -1,0 +1,167 @@
+"""The int8 matrix product. One generator writes its inner tile for every instruction set."""
+
+from collections.abc import Callable
+
+from llvmlite import binding, ir
+from numba import types
+from numba.core import cgutils
+
+from diji.engines.cpu.kernels.instructions import NONE, PANEL, PANEL_HEADER, Linear, read_frame, reader
+from diji.engines.cpu.kernels.target import LANES, TARGET
+from diji.engines.cpu.kernels.vectors import (
+    F32,
+    FLOATS,
+    I8,
+    I16,
+    I32,
+    I64,
+    INTS,
+    Builder,
+    Value,
+    broadcast,
+    call,
+    emit_fma,
+    emit_prefetch,
+    kernel,
+    primitive,
+    read_at,
+    write_at,
+)
+
+BYTES, SHORTS = ir.VectorType(I8, 4 * LANES), ir.VectorType(I16, 2 * LANES)
+TILE_ROWS = TARGET.tile_rows
+BLOCK_BYTES = 384 << 10
+"""Activations taken at a time, so that they stay in the second-level cache while the panels pass."""
+
+# Each of these adds, in every lane, the dot product of four activations and four weights.
+
+
+def _dot_vnni(b: Builder, sums: Value, activations: Value, weights: Value) -> Value:
+    operand = BYTES if binding.llvm_version_info[0] >= 22 else INTS.llvm
+    name = f"llvm.x86.avx512.vpdpbusd.{32 * LANES}"
+    return call(b, name, INTS.llvm, sums, b.bitcast(activations, operand), b.bitcast(weights, operand))
+
+
+def _dot_avx2(b: Builder, sums: Value, activations: Value, weights: Value) -> Value:
+    # vpmaddubsw saturates on 255 * 127 * 2, but not on 127 * 127 * 2: so move the weights' signs across.
+    magnitudes = call(b, "llvm.abs.v32i8", BYTES, weights, cgutils.false_bit)
+    signed = call(b, "llvm.x86.avx2.psign.b", BYTES, activations, weights)
+    pairs = call(b, "llvm.x86.avx2.pmadd.ub.sw", SHORTS, magnitudes, signed)
+    return b.add(sums, call(b, "llvm.x86.avx2.pmadd.wd", INTS.llvm, pairs, SHORTS([1] * SHORTS.count)))
+
+
+def _dot_portable(b: Builder, sums: Value, activations: Value, weights: Value) -> Value:
+    def halves(vector: Value, whole: ir.VectorType) -> tuple[Value, Value]:
+        """The signed low and high half of each element."""
+        vector, shift = b.bitcast(vector, whole), whole([whole.element.width // 2] * whole.count)
+        return b.ashr(b.shl(vector, shift), shift), b.ashr(vector, shift)
+
+    pairs = b.add(*map(b.mul, halves(activations, SHORTS), halves(weights, SHORTS)))
+    return b.add(sums, b.add(*halves(pairs, INTS.llvm)))
+
+
+_dot: Callable[[Builder, Value, Value, Value], Value] = {"avx2": _dot_avx2, "portable": _dot_portable}.get(
+    TARGET.name, _dot_vnni
+)
+
+
+def _emit_tile(
+    b: Builder,
+    rows: int,
+    source: Value,
+    stride: Value,
+    depth: Value,
+    panel: Value,
+    target: Value,
+    target_stride: Value,
+    residual: Value,
+    ahead: Value,
+    pace: Value,
+) -> None:
+    """`rows` rows times one panel, which is stored as [depth / 4][PANEL columns][4]."""
+    vectors = [4 * LANES * index for index in range(TARGET.tile_vectors)]
+    sources = [b.add(source, b.mul(stride, I64(row))) for row in range(rows)]
+    sums = [[cgutils.alloca_once_value(b, read_at(b, panel, at, INTS.llvm)) for at in vectors] for _ in sources]
+    with cgutils.for_range(b, b.lshr(depth, I64(2))) as loop:
+        line = b.add(panel, b.mul(loop.index, I64(4 * PANEL)))
+        weights = [read_at(b, line, PANEL_HEADER + at, BYTES) for at in vectors]
+        emit_prefetch(b, b.add(ahead, b.mul(loop.index, pace)), locality=2)
+        for row, row_sums in zip(sources, sums, strict=True):
+            four = b.bitcast(broadcast(b, read_at(b, b.add(row, b.shl(loop.index, I64(2))), 0, I32)), BYTES)
+            for weight, running in zip(weights, row_sums, strict=True):
+                b.store(_dot(b, b.load(running), four, weight), running)
+
+    def finish(add_residual: bool) -> None:
+        scales = [read_at(b, panel, 4 * PANEL + at, FLOATS.llvm) for at in vectors]
+        biases = [read_at(b, panel, 8 * PANEL + at, FLOATS.llvm) for at in vectors]
+        for index, (row, row_sums) in enumerate(zip(sources, sums, strict=True)):
+            row_scale, down = broadcast(b, read_at(b, b.add(row, depth), 0, F32)), b.mul(target_stride, I64(index))
+            for at, running, scale, bias in zip(vectors, row_sums, scales, biases, strict=True):
+                value = emit_fma(b, b.fmul(b.sitofp(b.load(running), FLOATS.llvm), row_scale), scale, bias)
+                if add_residual:
+                    value = b.fadd(value, read_at(b, b.add(residual, down), at, FLOATS.llvm))
+                write_at(b, b.add(target, down), at, value)
+
+    with b.if_else(b.icmp_signed("!=", residual, I64(0))) as branches:
+        for branch, add_residual in zip(branches, (True, False), strict=True):
+            with branch:
+                finish(add_residual)
+
+
+@primitive(types.void, *[types.int64] * 10)
+def _tile(b: Builder, rows: Value, *operands: Value) -> None:
+    for count in range(1, TILE_ROWS + 1):
+        with b.if_then(b.icmp_signed("==", rows, I64(count))):
+            _emit_tile(b, count, *operands)
+
+
+@kernel
+def multiply(
+    source: int,
+    stride: int,
+    rows: int,
+    depth: int,
+    panel: int,
+    panels: int,
+    target: int,
+    target_stride: int,
+    residual: int,
+) -> None:
+    """target = source × panels + residual. `residual` is 0, or laid out like the target."""
+    panel_bytes = PANEL_HEADER + depth * PANEL
+    tiles = (rows + TILE_ROWS - 1) // TILE_ROWS
+    # Tiles of even height, each of which fetches its share of the next panel while it works.
+    short, taller = rows // tiles, rows % tiles
+    pace = (4 * PANEL + tiles - 1) // tiles
+    for index in range(panels):
+        row, column = 0, index * 4 * PANEL
+        for tile in range(tiles):
+            height = short + (tile < taller)
+            place = row * target_stride + column
+            ahead = panel + panel_bytes + PANEL_HEADER + tile * pace * (depth >> 2)
+            added = residual + place if residual else 0
+            _tile(
+                height, source + row * stride, stride, depth, panel, target + place, target_stride, added, ahead, pace
+            )
+            row += height
+        panel += panel_bytes
+
+
+read_linear = reader(Linear)
+
+
+@kernel
+def linear(instruction: int, frame_address: int, part: int, parts: int) -> None:
+    op, frame = read_linear(instruction), read_frame(frame_address)
+    first, last = op.panels * part // parts, op.panels * (part + 1) // parts
+    panel = frame.weights + op.weights + first * (PANEL_HEADER + op.depth * PANEL)
+    blocks = min(frame.rows, frame.rows * op.depth // BLOCK_BYTES + 1)
+    for block in range(blocks):
+        start, end = frame.rows * block // blocks, frame.rows * (block + 1) // blocks
+        row = frame.workspace + start * frame.row_bytes
+        columns = row + first * 4 * PANEL
+        residual = 0 if op.residual == NONE else columns + op.residual
+        stride = frame.row_bytes
+        multiply(
+            row + op.source, stride, end - start, op.depth, panel, last - first, columns + op.target, stride, residual
+        )

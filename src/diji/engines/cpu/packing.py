@@ -1,0 +1,87 @@
+"""Weights in the form that the kernels read."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn import functional
+
+from diji.engines.cpu.kernels.instructions import BLOCK, PANEL, padded
+from diji.engines.cpu.kernels.target import TARGET
+from diji.engines.cpu.memory import ALIGNMENT, Bytes, allocate
+
+PACKED_COLUMNS = 2048
+"""Columns converted at a time, which bounds the float copies that packing makes."""
+
+
+class Blob:
+    """Arrays laid end to end."""
+
+    def __init__(self) -> None:
+        self.parts: list[tuple[int, NDArray[Any]]] = []
+        self.size = 0
+
+    def add(self, tensor: Tensor, aligned: bool = True) -> int:
+        offset = padded(self.size, ALIGNMENT) if aligned else self.size
+        self.parts.append((offset, tensor.detach().contiguous().numpy().reshape(-1).view(np.uint8)))
+        self.size = offset + len(self.parts[-1][1])
+        return offset
+
+    def join(self) -> Bytes:
+        joined, end = allocate(self.size), self.size
+        while self.parts:
+            offset, part = self.parts.pop()
+            joined[offset : offset + len(part)], joined[offset + len(part) : end], end = part, 0, offset
+        return joined
+
+
+def widened(tensor: Tensor) -> Tensor:
+    """Zeros after the last axis, up to whole blocks."""
+    return functional.pad(tensor, (0, -tensor.shape[-1] % BLOCK))
+
+
+def hadamard() -> Tensor:
+    matrix = torch.ones(1, 1)
+    while len(matrix) < BLOCK:
+        matrix = torch.kron(torch.tensor([[1.0, 1.0], [1.0, -1.0]]), matrix)
+    return matrix
+
+
+def balance_for(weights: Sequence[Tensor], input_sizes: Tensor | None) -> Tensor:
+    """A factor for each input feature, by which the input is multiplied and the weights are divided.
+
+    After the rotation, the product's rounding error grows with the lengths of both vectors, and the product of
+    those is least when each feature is as large on one side as on the other. The random signs keep a mean that all
+    features share, as after a ReLU, from gathering in one output of the rotation.
+    """
+    weight_sizes = torch.stack(
+        [torch.linalg.vector_norm(weight, dim=0, dtype=torch.float32) for weight in weights]
+    ).norm(dim=0)
+    sizes = torch.ones_like(weight_sizes) if input_sizes is None else input_sizes
+    balance = (_relative(weight_sizes) / _relative(sizes)).sqrt()
+    signs = np.random.default_rng(0).choice(np.float32([-1, 1]), len(balance))
+    return balance * torch.from_numpy(signs)
+
+
+def _relative(sizes: Tensor) -> Tensor:
+    return (sizes / sizes.mean().clamp(min=1e-30)).clamp(min=0.05)
+
+
+def add_panels(blob: Blob, weight: Tensor, bias: Tensor | None, balance: Tensor, aligned: bool) -> int:
+    """Pack a linear layer for inputs that `Quantise` made with this balance. Returns its offset."""
+    offsets, rotation = [], hadamard() / BLOCK
+    for start in range(0, len(weight), PACKED_COLUMNS):
+        columns = widened(weight[start : start + PACKED_COLUMNS].float() / balance)
+        biases = torch.zeros(len(columns)) if bias is None else bias[start : start + PACKED_COLUMNS].float()
+        columns = functional.pad(columns, (0, 0, 0, -len(columns) % BLOCK))
+        rotated = (columns.view(-1, BLOCK) @ rotation).view_as(columns)
+        scales = rotated.abs().amax(dim=1).clamp(min=1e-30) / 127
+        integers = (rotated / scales[:, None]).round().to(torch.int8)
+        starts = -TARGET.activation_offset * integers.sum(dim=1, dtype=torch.int32)
+        body = integers.view(-1, PANEL, columns.shape[1] // 4, 4).transpose(1, 2)
+        parts = [part.reshape(len(body), -1).view(torch.uint8) for part in (starts, scales, widened(biases), body)]
+        offsets.append(blob.add(torch.cat(parts, dim=1), aligned=aligned and start == 0))
+    return offsets[0]

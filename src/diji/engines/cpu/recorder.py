@@ -1,0 +1,53 @@
+"""Records a Transformer's stacks as programs."""
+
+from typing import Any
+
+import torch
+
+from diji.engines.base import UnsupportedError
+from diji.engines.cpu.graph import Graph, Linear
+from diji.engines.cpu.lowering import Constants, Lowering
+from diji.engines.cpu.program import Plan, Program, Recording
+from diji.models.transformer import Stack, Transformer
+
+MAX_DEPTH = 1 << 16
+"""A product over more inputs than this could overflow its 32-bit sums."""
+
+
+@torch.no_grad()
+def record(module: Transformer) -> Recording:
+    """Raises UnsupportedError if the module does something that the kernels cannot."""
+    constants, config = Constants(), module.eval().config
+    encoder, decoder = (
+        _program(module, stack, constants) if stack else None for stack in (module.encoder, module.decoder)
+    )
+    plan = Plan(
+        encoder=encoder,
+        decoder=decoder,
+        d_model=config.d_model,
+        vocabulary=config.vocab_size,
+        max_length=config.max_length,
+    )
+    return Recording(plan, constants.weights.join(), constants.tables.join())
+
+
+def _program(module: Transformer, stack: Stack, constants: Constants) -> Program:
+    graph, head = Graph(module.config.max_length), None
+    crossing = [block.cross_attention for block in stack.layers if block.cross_attention]
+    memory = [graph.memory(layer, attention.key.out_features) for layer, attention in enumerate(crossing)]
+    attends = [graph.self_attention(layer) for layer in range(len(stack.layers))]
+    try:
+        hidden = stack(graph.tokens(), graph.layout(), memory, graph.layout(), attends, graph.cross_attention)
+        output = hidden.plain()
+        if stack is module.encoder and module.decoder:
+            for layer, projected in enumerate(module.decoder.project(hidden)):
+                graph.remember(layer, projected)
+        else:
+            logits: Any = module.logits(hidden)
+            if not isinstance(head := logits.plain(), Linear):
+                raise UnsupportedError("arithmetic on the logits")
+    except TypeError as error:  # Python's own word for an operator that the stand-ins lack
+        raise UnsupportedError(str(error)) from error
+    if max(node.width for node in graph.nodes if node is not head) > MAX_DEPTH:
+        raise UnsupportedError(f"a layer wider than {MAX_DEPTH}")
+    return Lowering(graph.nodes, output, head, constants, keeps_cache=stack.causal).program()

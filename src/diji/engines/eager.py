@@ -1,0 +1,173 @@
+"""The reference engine: the PyTorch module itself, at any precision and on any device."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+from torch.nn.utils.rnn import pad_sequence
+
+from diji.engines.base import Sequences, present
+from diji.models.transformer import Stack, Transformer
+from diji.nn import KeysValues, KeyValueCache, Layout, attention_weights, fused_attend
+from diji.search.decoder import Candidates, Floats, Ints, Step
+
+
+class EagerEngine:
+    lanes = 1  # PyTorch spreads each operation over the threads itself
+    rows = 32
+
+    def __init__(self, module: Transformer, threads: int | None = None) -> None:
+        self.module, self.threads = module.eval(), threads
+        self.device = module.output.weight.device
+        self.precision = str(module.output.weight.dtype).removeprefix("torch.")
+
+    def decoder(self, slots: int, width: int) -> "EagerDecoder":
+        if self.threads:
+            torch.set_num_threads(self.threads)
+        return EagerDecoder(self, present(self.module.decoder), slots, width)
+
+    @torch.no_grad()
+    def encode(self, sources: Sequences) -> list[Floats]:
+        encoded = self.encoded(*self.padded(sources))
+        return [_array(rows[: len(source)]) for rows, source in zip(encoded, sources, strict=True)]
+
+    @torch.no_grad()
+    def score(self, sources: Sequences | None, targets: Sequences | None) -> list[Floats]:
+        source, real = self.padded(sources) if sources else (None, None)
+        logits = self.module(source, self.padded(targets)[0] if targets else None, real)
+        return [_array(rows[: len(tokens)]) for rows, tokens in zip(logits, targets or sources or [], strict=True)]
+
+    def encoded(self, source: Tensor, real: Tensor) -> Tensor:
+        encoded: Tensor = present(self.module.encoder)(source, Layout.of(source, real=real))
+        return encoded
+
+    def padded(self, sequences: Sequences) -> tuple[Tensor, Tensor]:
+        """Token ids, and which of them are real."""
+        tokens = pad_sequence([torch.tensor(ids) for ids in sequences], batch_first=True, padding_value=-1)
+        return tokens.clamp(min=0).to(self.device), (tokens >= 0).to(self.device)
+
+
+class EagerDecoder:
+    """Beam `b` of slot `s` is row `s * width + b` of each cache. A step runs every row up to the last slot in use."""
+
+    def __init__(self, engine: EagerEngine, stack: Stack, slots: int, width: int) -> None:
+        self.engine, self.stack, self.width = engine, stack, width
+        self.lengths = np.zeros(slots, np.int64)
+        self.source_lengths = np.zeros(slots, np.int64)
+        self.caches = [KeyValueCache.empty(block.self_attention, 0, 0) for block in stack.layers]
+        crossing = [block.cross_attention for block in stack.layers if block.cross_attention]
+        self.memory = [KeyValueCache.empty(attention, 0, 0) for attention in crossing]
+        self.attention: list[Tensor] | None = None
+
+    @torch.no_grad()
+    def admit(self, slots: Sequence[int], sources: Sequences, prefixes: Sequences) -> None:
+        if self.memory:
+            source, real = self.engine.padded(sources)
+            _reserve(self.memory, max(slots) + 1, source.shape[1])
+            for stored, new in zip(self.memory, self.stack.project(self.engine.encoded(source, real)), strict=True):
+                stored.keys[list(slots), :, : source.shape[1]] = new.keys
+                stored.values[list(slots), :, : source.shape[1]] = new.values
+            self.source_lengths[list(slots)] = [len(source) for source in sources]
+        for slot, prefix in zip(slots, prefixes, strict=True):
+            if len(prefix):
+                self._read(slot, slot + 1, self._tensor(prefix).expand(self.width, -1))
+            self.lengths[slot] = len(prefix)
+
+    @torch.no_grad()
+    def step(self, step: Step) -> Candidates:
+        count = int(step.slots.max()) + 1
+        tokens = np.zeros((count, self.width), np.int64)
+        tokens[step.slots] = step.tokens
+        self.attention = [] if step.want_attention else None
+        hidden = self._read(0, count, self._tensor(tokens).view(-1, 1)).view(count, self.width, -1)
+        self.lengths[step.slots] += 1
+        slots = self._tensor(step.slots)
+        logits = self.engine.module.logits(hidden[slots]).float()
+        live = self._tensor(np.arange(self.width) < step.live[:, None]).bool()
+        logits[~live] = -torch.inf
+
+        all_logits = _array(logits.clone()) if step.want_logits else None
+        named_logits, vocabulary = None, logits.shape[-1]
+        if step.named is not None or step.best > vocabulary:
+            logits = functional.pad(logits, (0, step.best), value=-torch.inf)
+        if step.named is not None:
+            named = self._tensor(step.named).clamp(max=vocabulary)
+            named_logits = _array(logits.gather(-1, named))
+            logits.scatter_(-1, named, -torch.inf)
+        best = logits.topk(step.best)
+        rest = logits.logsumexp(-1).where(live, 0)
+        found = Candidates(best.indices.clamp(max=vocabulary - 1).cpu().numpy(), _array(best.values), _array(rest))
+        found.named_logits, found.all_logits = named_logits, all_logits
+        if self.attention:
+            found.attention = _array(torch.stack(self.attention, dim=2)[slots] * live[:, :, None, None, None])
+        return found
+
+    @torch.no_grad()
+    def keep(self, slots: Ints, parents: Ints) -> None:
+        first = slots[:, None] * self.width
+        moved = parents != np.arange(self.width)
+        if moved.any():
+            new, old = self._tensor((first + np.arange(self.width))[moved]), self._tensor((first + parents)[moved])
+            length = self.lengths.max()
+            for cache in self.caches:
+                cache.keys[new, :, :length] = cache.keys[old, :, :length]
+                cache.values[new, :, :length] = cache.values[old, :, :length]
+
+    def release(self, slots: Sequence[int]) -> None:
+        self.lengths[list(slots)] = self.source_lengths[list(slots)] = 0
+
+    def _read(self, first: int, last: int, tokens: Tensor) -> Tensor:
+        """Run `(beams, seq)` new tokens of the slots from `first` up to `last`."""
+        starts = self._tensor(self.lengths[first:last]).repeat_interleave(self.width)
+        positions = starts[:, None] + torch.arange(tokens.shape[1], device=tokens.device)
+        # A slot that sits out a step may be at the model's last position already.
+        positions = positions.clamp(max=self.engine.module.config.max_length - 1)
+        length = int(self.lengths[first:last].max()) + tokens.shape[1]
+        _reserve(self.caches, last * self.width, length)
+        rows = slice(first * self.width, last * self.width)
+        caches = [KeyValueCache(c.keys[rows, :, :length], c.values[rows, :, :length]) for c in self.caches]
+        memory = memory_layout = None
+        if self.memory:
+            longest = int(self.source_lengths[first:last].max())
+            memory = [
+                KeysValues(m.keys[first:last, :, :longest], m.values[first:last, :, :longest]) for m in self.memory
+            ]
+            real = self._tensor(np.arange(longest) < self.source_lengths[first:last, None])
+            memory_layout = Layout.of(tokens, real, real=real)
+        hidden: Tensor = self.stack(tokens, Layout(positions, positions), memory, memory_layout, caches, self._look)
+        return hidden
+
+    def _look(self, q: Tensor, k: Tensor, v: Tensor, layout: Layout) -> Tensor:
+        """Cross-attention in which a slot's beams, as so many queries, share its one copy of the source."""
+        q = q.unflatten(0, (-1, self.width)).transpose(1, 2).flatten(2, 3)
+        layout = replace(layout, query_positions=layout.query_positions.repeat(1, self.width))
+        if self.attention is not None:
+            self.attention.append(attention_weights(q, k, layout).transpose(1, 2))
+        return fused_attend(q, k, v, layout).unflatten(2, (self.width, -1)).transpose(1, 2).flatten(0, 1)
+
+    def _tensor(self, values: object) -> Tensor:
+        return torch.as_tensor(values, dtype=torch.int64, device=self.engine.device)
+
+
+def _reserve(caches: list[KeyValueCache], rows: int, length: int) -> None:
+    have_rows, _, have_length, _ = caches[0].keys.shape
+    if rows > have_rows or length > have_length:
+        more = (
+            0,
+            0,
+            0,
+            length * 3 // 2 - have_length if length > have_length else 0,
+            0,
+            0,
+            0,
+            max(0, rows - have_rows),
+        )
+        for cache in caches:
+            cache.keys, cache.values = functional.pad(cache.keys, more), functional.pad(cache.values, more)
+
+
+def _array(tensor: Tensor) -> Floats:
+    return tensor.float().cpu().numpy()

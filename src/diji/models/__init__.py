@@ -1,0 +1,1 @@
+"""Whole models, and the configuration that describes them. `config` imports no PyTorch."""

@@ -1,0 +1,80 @@
+"""Every model family is a value of one configuration."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveFloat, PositiveInt, ValidationError
+
+from diji.errors import DijiError, describe_invalid
+
+
+class ModelConfig(BaseModel):
+    """The defaults are the 2017 base model. With no encoder layers it is a GPT; with no decoder layers, a BERT."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    vocab_size: PositiveInt
+    source_vocab_size: PositiveInt | None = None
+    max_length: int = Field(8192, gt=1, le=1 << 20)
+    d_model: PositiveInt = 512
+    encoder_layers: NonNegativeInt = 6
+    decoder_layers: NonNegativeInt = 6
+    dropout: float = Field(0.1, ge=0, lt=1)
+
+    heads: PositiveInt = 8
+    decoder_heads: PositiveInt | None = None
+    kv_heads: PositiveInt | None = None
+    d_k: PositiveInt | None = None
+    attention_bias: bool = False
+    attention_scale: PositiveFloat | None = None
+    qk_norm: bool = False
+    window: PositiveInt | None = None
+
+    activation: Literal["relu", "gelu", "gelu_tanh", "swish", "reglu", "geglu", "geglu_tanh", "swiglu"] = "relu"
+    ff_ratio: PositiveFloat | None = None
+    d_ff: PositiveInt | None = None
+    decoder_d_ff: PositiveInt | None = None
+    ff_bias: bool = True
+
+    norm: Literal["layer", "rms"] = "layer"
+    norm_placement: Literal["post", "pre", "sandwich"] = "post"
+    norm_eps: PositiveFloat = 1e-5
+    embedding_norm: bool = False
+
+    positions: Literal["sinusoidal", "learned", "rotary", "relative", "none"] = "sinusoidal"
+    position_offset: NonNegativeInt = 0
+    sinusoid_interleaved: bool = True
+    sinusoid_endpoint: bool = False
+    rotary_base: PositiveFloat = 10000.0
+    rotary_width: PositiveInt | None = None
+    rotary_interleaved: bool = False
+    relative_buckets: int = Field(32, ge=4)
+    relative_reach: PositiveInt = 128
+
+    scale_embeddings: bool = True
+    """Multiply the embeddings by √d_model."""
+    share_embeddings: bool = True
+    """The encoder and the decoder use one embedding table."""
+    tie_output: bool = True
+    """The final linear layer uses the embedding table as its weights."""
+    output_bias: bool = False
+    output_scale: PositiveFloat = 1.0
+
+
+def make_config(**settings: Any) -> ModelConfig:
+    try:
+        return ModelConfig(**settings)
+    except ValidationError as error:
+        raise DijiError(f"bad model setting {describe_invalid(error)}") from None
+
+
+PRESETS: dict[str, dict[str, Any]] = {
+    "base": {},
+    "big": {"d_model": 1024, "heads": 16, "dropout": 0.3},
+    "modern": {"norm": "rms", "norm_placement": "pre", "positions": "rotary", "activation": "swiglu", "ff_bias": False},
+}
+
+
+def preset(name: str, vocab_size: int, **overrides: Any) -> ModelConfig:
+    if name not in PRESETS:
+        raise DijiError(f"unknown preset {name!r}: choose from {', '.join(PRESETS)}")
+    return make_config(vocab_size=vocab_size, **PRESETS[name] | overrides)

@@ -1,0 +1,43 @@
+"""Normalisation, and the residual connection that goes around every sublayer."""
+
+from collections.abc import Callable
+
+from torch import Tensor, nn
+
+from diji.errors import DijiError
+
+NORMS: dict[str, Callable[[int, float], nn.Module]] = {
+    "layer": nn.LayerNorm,  # (x - mean) / std * weight + bias
+    "rms": nn.RMSNorm,  # x / sqrt(mean(x²)) * weight
+}
+PLACEMENTS = ("post", "pre", "sandwich")
+
+
+def make_norm(kind: str | None, width: int, eps: float = 1e-5) -> nn.Module:
+    if kind is None:
+        return nn.Identity()
+    if kind not in NORMS:
+        raise DijiError(f"unknown norm {kind!r}: choose from {', '.join(NORMS)}")
+    return NORMS[kind](width, eps)
+
+
+class Residual(nn.Module):
+    """`post`, as in 2017: norm(x + f(x)). `pre`: x + f(norm(x)). `sandwich`: x + norm(f(norm(x)))."""
+
+    def __init__(
+        self, d_model: int, norm: str = "layer", placement: str = "post", eps: float = 1e-5, dropout: float = 0.0
+    ) -> None:
+        super().__init__()
+        if placement not in PLACEMENTS:
+            raise DijiError(f"unknown norm placement {placement!r}: choose from {', '.join(PLACEMENTS)}")
+        self.placement = placement
+        self.norm = make_norm(norm, d_model, eps)
+        self.output_norm = make_norm(norm if placement == "sandwich" else None, d_model, eps)
+        self.dropout = nn.Dropout(dropout)
+
+    def forward(self, x: Tensor, sublayer: Callable[[Tensor], Tensor]) -> Tensor:
+        if self.placement == "post":
+            x = self.norm(x + self.dropout(sublayer(x)))
+        else:
+            x = x + self.dropout(self.output_norm(sublayer(self.norm(x))))
+        return x

@@ -1,0 +1,1 @@
+"""One scheduler and one search, for every model and engine."""

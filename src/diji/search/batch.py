@@ -1,0 +1,84 @@
+"""A running batch: requests join it, advance together one token at a time, and leave when they are done."""
+
+import heapq
+from collections.abc import Sequence
+
+import numpy as np
+
+from diji.search.beams import Beams
+from diji.search.decoder import Decoder, Floats, Ints, Step
+from diji.search.rules import Group, Rules
+from diji.search.sampling import draw
+from diji.search.settings import Hypothesis, Request
+
+
+class Batch:
+    def __init__(self, decoder: Decoder, slots: int, width: int) -> None:
+        self.decoder, self.width = decoder, width
+        self.beams = Beams(slots, width)
+        self.requests: dict[int, Request] = {}
+        self._free = list(range(slots))
+        self._random: dict[int, np.random.Generator] = {}
+        self._groups: list[Group] = []
+
+    def join(self, requests: Sequence[Request]) -> list[int]:
+        """Returns the slot of each request."""
+        slots = [heapq.heappop(self._free) for _ in requests]
+        for slot, request in zip(slots, requests, strict=True):
+            self.requests[slot] = request
+            self.beams.start(slot, request)
+            if request.settings.temperature:
+                self._random[slot] = np.random.default_rng(request.settings.seed)
+        self._groups = []
+        self.decoder.admit(slots, [r.source for r in requests], [r.prompt[:-1] for r in requests])
+        return slots
+
+    def leave(self, slots: Sequence[int]) -> None:
+        self.decoder.release(slots)
+        for slot in slots:
+            del self.requests[slot]
+            self._random.pop(slot, None)
+            heapq.heappush(self._free, slot)
+        self._groups = []
+
+    def step(self) -> dict[int, list[Hypothesis]]:
+        """Add a token to every request. Returns the results of those that are done, by slot; they have left."""
+        if not self._groups:
+            self._regroup()
+        beams, slots = self.beams, self._slots
+        rules = Rules(beams, self._groups, len(slots))
+        live = (beams.scores[slots] > -np.inf).sum(axis=1)
+        step = Step(slots, beams.newest[slots], live, self.width + self._end_count, rules.named, bool(self._random))
+        found = self.decoder.step(step)
+        tokens, log_probs = rules.apply(found)
+        if found.all_logits is not None:
+            self._sample(tokens, log_probs, found.logits, found.all_logits, rules.named)
+        rules.force(tokens, log_probs)
+        parents, done = beams.advance(slots, tokens, log_probs, self._end_count)
+        self.decoder.keep(slots, parents)
+        results = {slot: beams.hypotheses(slot, self.requests[slot]) for slot in slots[done].tolist()}
+        if results:
+            self.leave(list(results))
+        return results
+
+    def _regroup(self) -> None:
+        self._slots = np.array(sorted(self.requests))
+        rows: dict[int, list[int]] = {}
+        for row, slot in enumerate(self._slots.tolist()):
+            rows.setdefault(id(self.requests[slot].settings), []).append(row)
+        for members in rows.values():
+            slots = self._slots[members]
+            self._groups.append(Group(self.requests[slots[0]].settings, np.array(members), slots))
+        self._end_count = max(len(group.settings.end_tokens) for group in self._groups)
+
+    def _sample(self, tokens: Ints, log_probs: Floats, logits: Floats, all_logits: Floats, named: Ints | None) -> None:
+        """Leave each request that samples with one candidate, the token that it draws."""
+        for slot, random in self._random.items():
+            row = int(np.searchsorted(self._slots, slot))
+            every = all_logits[row, 0] + (log_probs[row, 0, 0] - logits[row, 0, 0])
+            if named is not None:
+                real = named[row, 0] < len(every)
+                every[named[row, 0, real]] = log_probs[row, 0, logits.shape[-1] :][real]
+            token = draw(every, self.requests[slot].settings, random)
+            log_probs[row] = -np.inf
+            tokens[row, 0, 0], log_probs[row, 0, 0] = token, every[token]

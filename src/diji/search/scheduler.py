@@ -1,0 +1,124 @@
+"""The one loop that every caller shares: a queue of requests, and threads that each drive a running batch."""
+
+import math
+import threading
+from collections import deque
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, InvalidStateError
+from contextlib import suppress
+from dataclasses import dataclass
+
+from diji.errors import DijiError
+from diji.search.batch import Batch
+from diji.search.decoder import Decoder
+from diji.search.settings import Hypothesis, Request
+
+Result = Future[list[Hypothesis]]
+
+LANE_ROWS = 12
+"""A further lane starts for each of these many beams. With fewer, each lane would read all the weights for little."""
+JOINING_TOKENS = 512
+"""Input that joins between two steps. It bounds the pause for running requests, and the encoder's memory."""
+HELD_TOKENS = 16384
+"""Input that a batch holds at once, which bounds its cache."""
+
+
+@dataclass
+class _Job:
+    request: Request
+    result: Result
+
+    @property
+    def tokens(self) -> int:
+        return len(self.request.source) + len(self.request.prompt)
+
+    def settle(self, outcome: list[Hypothesis] | BaseException) -> None:
+        with suppress(InvalidStateError):  # cancelled meanwhile
+            if isinstance(outcome, BaseException):
+                self.result.set_exception(outcome)
+            else:
+                self.result.set_result(outcome)
+
+
+class Scheduler:
+    """Runs up to `lanes` batches of about `rows` beams each. Its threads exist only while there is work."""
+
+    def __init__(self, open_decoder: Callable[[int, int], Decoder], lanes: int, rows: int) -> None:
+        self.open_decoder, self.lanes, self.rows = open_decoder, lanes, rows
+        self._lock = threading.Lock()
+        self._queue: deque[_Job] = deque()
+        self._running_lanes = 0
+        self._unfinished_rows = 0
+
+    def submit(self, requests: Sequence[Request]) -> list[Result]:
+        """Safe from any thread. Cancelling a result frees its slot at the next step."""
+        jobs = [_Job(request, Future()) for request in requests]
+        with self._lock:
+            self._queue.extend(jobs)
+            self._unfinished_rows += _rows(jobs)
+            wanted = min(self.lanes, max(1, self._unfinished_rows // LANE_ROWS))
+            while self._queue and self._running_lanes < wanted:
+                self._running_lanes += 1
+                threading.Thread(target=self._lane, name="diji-lane").start()
+        return [job.result for job in jobs]
+
+    def _lane(self) -> None:
+        while True:
+            with self._lock:
+                if not self._queue:
+                    self._running_lanes -= 1
+                    return
+                width = self._queue[0].request.settings.beam
+            self._drive(width)
+
+    def _drive(self, width: int) -> None:
+        """Run one batch until it is empty. It takes no beam wider than `width`, so a wider one ends it."""
+        batch, joining = None, self._take(width, [])
+        running: dict[int, _Job] = {}
+        try:
+            while joining or running:
+                batch = batch or Batch(self.open_decoder(self.rows, width), self.rows, width)
+                if joining:
+                    running.update(zip(batch.join([job.request for job in joining]), joining, strict=True))
+                    joining = []
+                if leaving := [slot for slot, job in running.items() if job.result.cancelled()]:
+                    batch.leave(leaving)
+                    self._retire([running.pop(slot) for slot in leaving])
+                for slot, hypotheses in (batch.step() if running else {}).items():
+                    self._retire([job := running.pop(slot)])
+                    job.settle(
+                        hypotheses or DijiError("no output is possible: allow more tokens, or check the weights")
+                    )
+                joining = self._take(width, list(running.values()))
+        except BaseException as error:
+            self._retire(failed := [*joining, *running.values()])
+            for job in failed:
+                job.settle(error)
+
+    def _take(self, width: int, running: list[_Job]) -> list[_Job]:
+        """This lane's next requests: no more than its share, so that all lanes finish together."""
+        if not self._queue:
+            return []
+        taken: list[_Job] = []
+        with self._lock:
+            room = min(self.rows, math.ceil(self._unfinished_rows / self._running_lanes)) - _rows(running)
+            # Requests that join together share one pass of the encoder, so wait until several fit.
+            if running and room < min(self.rows // 8, len(self._queue)):
+                return taken
+            tokens = min(JOINING_TOKENS, HELD_TOKENS - sum(job.tokens for job in running))
+            while self._queue and room > 0 and tokens > 0 and self._queue[0].request.settings.beam <= width:
+                job = self._queue.popleft()
+                if job.result.cancelled():
+                    self._unfinished_rows -= _rows([job])
+                else:
+                    taken.append(job)
+                    room, tokens = room - _rows([job]), tokens - job.tokens
+        return taken
+
+    def _retire(self, jobs: list[_Job]) -> None:
+        with self._lock:
+            self._unfinished_rows -= _rows(jobs)
+
+
+def _rows(jobs: list[_Job]) -> int:
+    return sum(job.request.settings.beam for job in jobs)

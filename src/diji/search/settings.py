@@ -1,0 +1,84 @@
+"""What a request asks of the search, and what it gets back."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt, ValidationError, model_validator
+
+from diji.errors import DijiError, describe_invalid
+
+MAX_BEAM = 128
+MAX_END_TOKENS = 8
+
+
+class SearchSettings(BaseModel):
+    """Lengths count new tokens, the forced ones and the end token among them."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    beam: int = Field(1, ge=1, le=MAX_BEAM)
+    n_best: PositiveInt = 1
+    length_penalty: float = Field(1.0, ge=-8, le=8)
+    """A hypothesis scores its log-probability divided by its length to this power."""
+    early_stopping: bool | Literal["never"] = True
+    """Stop once `beam` hypotheses have ended. False goes on while a better one is likely; "never", while possible."""
+    min_new_tokens: NonNegativeInt = 0
+    max_new_tokens: PositiveInt | None = None
+    end_tokens: tuple[NonNegativeInt, ...] = Field((), max_length=MAX_END_TOKENS)
+    forced_tokens: tuple[NonNegativeInt, ...] = ()
+    """The output starts with these."""
+    forced_last_token: NonNegativeInt | None = None
+    """An output that reaches the length limit ends with this."""
+    banned_tokens: tuple[NonNegativeInt, ...] = ()
+    banned_phrases: tuple[tuple[NonNegativeInt, ...], ...] = ()
+    no_repeat_ngram_size: NonNegativeInt = 0
+    repetition_penalty: float = Field(1.0, gt=0)
+    renormalize: bool = False
+    """Share out the probability of banned tokens among the others."""
+    temperature: float = Field(0.0, ge=0)
+    """Above 0, tokens are drawn at random."""
+    top_k: NonNegativeInt = 0
+    top_p: float = Field(1.0, gt=0, le=1)
+    seed: NonNegativeInt | None = None
+
+    @model_validator(mode="after")
+    def _agree(self) -> Self:
+        if self.n_best > self.beam:
+            raise ValueError(f"n_best={self.n_best} needs a beam at least as wide, not beam={self.beam}")
+        if self.temperature and self.beam > 1:
+            raise ValueError(f"sampling (temperature={self.temperature}) needs beam=1, not beam={self.beam}")
+        if not all(self.banned_phrases):
+            raise ValueError("banned_phrases holds an empty phrase: remove it")
+        return self
+
+    def tokens_named(self) -> list[int]:
+        last = [] if self.forced_last_token is None else [self.forced_last_token]
+        in_phrases = [token for phrase in self.banned_phrases for token in phrase]
+        return [*self.end_tokens, *self.forced_tokens, *last, *self.banned_tokens, *in_phrases]
+
+
+def make_settings(**values: Any) -> SearchSettings:
+    try:
+        return SearchSettings(**values)
+    except ValidationError as error:
+        raise DijiError(f"bad search setting: {describe_invalid(error)}") from None
+
+
+@dataclass(frozen=True)
+class Request:
+    source: Sequence[int]
+    """For the encoder; empty if the model has none."""
+    prompt: Sequence[int]
+    """What the decoder has read before it writes: at least its start token."""
+    settings: SearchSettings
+    limit: int
+    """The most new tokens for this input."""
+
+
+@dataclass(frozen=True)
+class Hypothesis:
+    tokens: list[int]
+    score: float
+    truncated: bool
+    """The length limit ended it, and not the model."""

@@ -1,0 +1,1 @@
+"""What `diji.load` returns, and the jobs that it does."""

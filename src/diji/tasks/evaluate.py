@@ -1,0 +1,33 @@
+"""Scoring translations with sacreBLEU."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from diji.errors import DijiError
+from diji.text.languages import identify
+
+_BY_CHARACTER = {"zh": "zh", "yue": "zh", "ja": "char", "th": "char", "km": "char", "lo": "char", "my": "char"}
+"""sacreBLEU's tokenizer for languages that are written without spaces."""
+
+
+@dataclass(frozen=True)
+class Scores:
+    bleu: float
+    chrf: float
+    signature: str
+    chrf_signature: str
+
+
+def check_aligned(sources: Sequence[str], references: Sequence[str]) -> None:
+    if len(sources) != len(references):
+        raise DijiError(f"there are {len(sources)} source lines but {len(references)} references: they must be aligned")
+    if not any(reference.strip() for reference in references):
+        raise DijiError("there is nothing to evaluate: the references are empty")
+
+
+def score(translations: Sequence[str], references: Sequence[str], language: str | None) -> Scores:
+    from sacrebleu.metrics import BLEU, CHRF
+
+    bleu, chrf = BLEU(tokenize=_BY_CHARACTER.get(identify(language).code) if language else None), CHRF()
+    bleu_score, chrf_score = (metric.corpus_score(translations, [references]).score for metric in (bleu, chrf))
+    return Scores(bleu_score, chrf_score, str(bleu.get_signature()), str(chrf.get_signature()))

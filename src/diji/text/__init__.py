@@ -1,0 +1,1 @@
+"""Text in and out: tokenizers, languages, sentences and files."""

@@ -1,0 +1,101 @@
+"""Reading and writing files of lines, in bounded memory."""
+
+import gzip
+import io
+import os
+import shutil
+import sys
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TextIO, cast
+
+import webencodings
+
+from diji.errors import DijiError
+
+MAX_LINE = 1_000_000
+"""Characters."""
+READ_BYTES = 1 << 16
+
+
+def read_lines(path: Path | None, encoding: str = "utf-8") -> Iterator[str]:
+    return (line for lines in read_available(path, encoding) for line in lines)
+
+
+def read_text(path: Path | None, encoding: str = "utf-8") -> str:
+    """A whole file as one input, without its last line end."""
+    lines, size = [], 0
+    for line in read_lines(path, encoding):
+        lines.append(line)
+        if (size := size + len(line) + 1) > MAX_LINE:
+            raise DijiError(f"{path or 'standard input'} is longer than {MAX_LINE:,} characters: shorten it")
+    return "\n".join(lines)
+
+
+def read_available(path: Path | None, encoding: str = "utf-8") -> Iterator[list[str]]:
+    """The lines of a file, gzipped or not, or of standard input: as many at a time as have arrived.
+
+    Only LF and CRLF end a line, so a stray CR or U+2028 cannot put two files out of step.
+    A byte-order mark overrides `encoding`.
+    """
+    name, count, rest = str(path or "standard input"), 0, ""
+    if webencodings.lookup(encoding) is None:
+        raise DijiError(f"unknown encoding {encoding!r}: use a name such as utf-8, windows-1252, gbk or shift_jis")
+    try:
+        with _open(path) as file:
+            texts, _ = webencodings.iter_decode(iter(lambda: file.read1(READ_BYTES), b""), encoding, errors="strict")
+            for text in texts:
+                if "\0" in text:
+                    raise DijiError(f"{name} holds NUL bytes: give a text file or, for UTF-16, --encoding utf-16le")
+                *lines, rest = (rest + text).split("\n")
+                if len(lines[0] if lines else rest) > MAX_LINE:
+                    raise DijiError(f"{name}, line {count + 1}, is longer than {MAX_LINE:,} characters: break it up")
+                count += len(lines)
+                yield [line.removesuffix("\r") for line in lines]
+    except UnicodeDecodeError as error:
+        line = count + 1 + error.object[: error.start].count(b"\n")
+        remedy = "save it as UTF-8, or name its encoding, as in --encoding windows-1252 or --encoding gbk"
+        raise DijiError(f"{name}, line {line}, is not {error.encoding} text: {remedy}") from None
+    except (OSError, EOFError, zlib.error) as error:
+        raise DijiError(f"cannot read {name}: {getattr(error, 'strerror', None) or error}") from None
+    if rest:
+        yield [rest.removesuffix("\r")]
+
+
+def _open(path: Path | None) -> io.BufferedIOBase:
+    if path is None:
+        return cast(io.BufferedIOBase, os.fdopen(os.dup(sys.stdin.fileno()), "rb"))
+    return gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb")
+
+
+@contextmanager
+def write_lines(path: Path | None) -> Iterator[TextIO]:
+    """UTF-8, to standard output or a file. A file is written as NAME.partial, and replaces NAME once it is whole."""
+    if path is None:
+        yield sys.stdout
+        return
+    direct = path.exists() and not path.is_file()  # a device or a pipe
+    final = path if direct else path.resolve()
+    draft = final if direct else _unused(final)
+    try:
+        with (gzip.open if path.suffix.lower() == ".gz" else open)(draft, "wt", encoding="utf-8", newline="\n") as file:
+            if not direct and final.exists():
+                shutil.copymode(final, draft)
+            yield cast(TextIO, file)
+        if not direct:
+            draft.replace(final)
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise DijiError(f"cannot write {path}: {error.strerror}") from None
+    finally:
+        if not direct and draft.is_file() and not draft.stat().st_size:
+            draft.unlink()
+
+
+def _unused(path: Path) -> Path:
+    """An earlier run's unfinished work is not overwritten."""
+    draft = path.with_name(f"{path.name}.partial")
+    return _unused(draft) if draft.exists() else draft

@@ -1,0 +1,53 @@
+"""Cutting text into sentences, and putting their translations back with the same spacing."""
+
+import re
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+
+import sentencex
+
+Span = tuple[int, int]
+
+_PARAGRAPH = re.compile(r"[^\n\r\v\f\x85\u2028\u2029]+")
+_BREAKS = [re.compile(pattern) for pattern in (r"[.!?]\s+|[。！？]", r"[;:]\s+|[；：]", r",\s+|[，、]", r"\s+")]
+_UNSPACED = re.compile(r"[\u0e00-\u0eff\u3000-\u30ff\u3400-\u9fff\uff00-\uffef]")
+"""Scripts, and their punctuation, that put no space between sentences or words."""
+
+
+def has_letters(text: str) -> bool:
+    return any(map(str.isalpha, text))
+
+
+def trimmed(text: str, start: int, end: int) -> Span:
+    """The span without the white space at its ends."""
+    part = text[start:end]
+    start += len(part) - len(part.lstrip())
+    return start, start + len(part.strip())
+
+
+def sentences(text: str, language: str) -> Iterator[Span]:
+    """Spans that hold everything but the white space between sentences. A line break always ends one."""
+    for paragraph in _PARAGRAPH.finditer(text):
+        starts = [found["start_index"] for found in sentencex.get_sentence_boundaries(language, paragraph[0])]
+        cuts = [paragraph.start() + start for start in (0, *starts[1:], len(paragraph[0]))]
+        yield from (span for span in (trimmed(text, *cut) for cut in pairwise(cuts)) if span[0] < span[1])
+
+
+def halves(text: str, start: int, end: int) -> list[Span]:
+    """Cut an over-long span in two, at the strongest break in its middle half."""
+    middle, margin = (start + end) // 2, (end - start) // 4
+    breaks = ([found.end() for found in pattern.finditer(text, start + margin, end - margin)] for pattern in _BREAKS)
+    cut = min(next(filter(None, breaks), [middle]), key=lambda place: abs(place - middle))
+    return [trimmed(text, start, cut), trimmed(text, cut, end)]
+
+
+def rejoin(text: str, spans: Sequence[Span], replacements: Sequence[str]) -> str:
+    """Replace each span. Sentences that touched, as in Chinese, get a space if their new script needs one."""
+    parts, done = [], 0
+    for (start, end), replacement in zip(spans, replacements, strict=True):
+        gap = text[done:start]
+        if parts and not gap and parts[-1] and replacement and not _UNSPACED.search(parts[-1][-1] + replacement[0]):
+            gap = " "
+        parts += [gap, replacement]
+        done = end
+    return "".join(parts) + text[done:]

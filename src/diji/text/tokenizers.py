@@ -1,0 +1,106 @@
+"""Text to token ids and back. Text that spells a special token, such as `</s>`, stays text."""
+
+import re
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Protocol
+
+import sentencepiece
+import tokenizers
+from tokenizers import models, pre_tokenizers
+
+WORD_START = "▁"
+
+
+class Tokenizer(Protocol):
+    unknown: int | None
+    """The id of text that the vocabulary cannot spell."""
+
+    def encode(self, texts: Sequence[str]) -> list[list[int]]:
+        """With no special token added."""
+
+    def decode(self, ids: Sequence[int]) -> str:
+        """With special tokens left out."""
+
+    def vocabulary(self) -> Mapping[str, int]: ...
+
+    def id_of(self, token: str) -> int | None: ...
+
+
+class JsonTokenizer:
+    """A tokenizer of the `tokenizers` library."""
+
+    def __init__(self, backend: tokenizers.Tokenizer, tidy: bool = False) -> None:
+        self.backend, self.unknown = backend, backend.token_to_id("<unk>")
+        self.tidy = tidy and not isinstance(backend.model, models.BPE)  # as in transformers
+        backend.no_truncation()
+        backend.no_padding()
+        backend.encode_special_tokens = True
+        special = [token.content for token in backend.get_added_tokens_decoder().values() if token.special]
+        if isinstance(backend.model, models.Unigram) and special:
+            # Unigram also has them as ordinary pieces. Cutting after their first character keeps those from matching.
+            starts = "|".join(f"{re.escape(token[0])}(?={re.escape(token[1:])})" for token in special)
+            cut = pre_tokenizers.Split(tokenizers.Regex(starts), "merged_with_previous")
+            backend.pre_tokenizer = pre_tokenizers.Sequence(
+                [step for step in (backend.pre_tokenizer, cut) if step is not None]
+            )
+
+    def encode(self, texts: Sequence[str]) -> list[list[int]]:
+        return [encoding.ids for encoding in self.backend.encode_batch_fast(texts, add_special_tokens=False)]
+
+    def decode(self, ids: Sequence[int]) -> str:
+        text: str = self.backend.decode(ids)
+        return _tidied(text) if self.tidy else text
+
+    def vocabulary(self) -> Mapping[str, int]:
+        return dict(self.backend.get_vocab())
+
+    def id_of(self, token: str) -> int | None:
+        found: int | None = self.backend.token_to_id(token)
+        return found
+
+
+class PieceTokenizer:
+    """SentencePiece cuts the text, and a separate vocabulary may number the pieces, as in Marian and M2M-100."""
+
+    def __init__(
+        self,
+        model: Path,
+        vocabulary: Mapping[str, int] | None = None,
+        target_vocabulary: Mapping[str, int] | None = None,
+        special: Collection[str] = ("<s>", "</s>", "<pad>", "<unk>"),
+        tidy: bool = False,
+    ) -> None:
+        self.model, self.tidy = sentencepiece.SentencePieceProcessor(model_proto=model.read_bytes()), tidy
+        self.ids = vocabulary or {self.model.id_to_piece(number): number for number in range(len(self.model))}
+        self.unknown = self.ids["<unk>"]
+        self.pieces = {
+            number: piece for piece, number in (target_vocabulary or self.ids).items() if piece not in special
+        }
+        self.special = special
+
+    def encode(self, texts: Sequence[str]) -> list[list[int]]:
+        return [self._numbered(self.model.encode(text, out_type=str)) for text in texts]
+
+    def decode(self, ids: Sequence[int]) -> str:
+        pieces = [self.pieces[number] for number in ids if number in self.pieces]
+        # A piece of the target language that the source's model lacks comes back as it is spelt.
+        text: str = self.model.decode_pieces(pieces).replace(WORD_START, " ").strip()
+        return _tidied(text) if self.tidy else text
+
+    def vocabulary(self) -> Mapping[str, int]:
+        return self.ids
+
+    def id_of(self, token: str) -> int | None:
+        return self.ids.get(token)
+
+    def _numbered(self, pieces: Iterable[str]) -> list[int]:
+        unknown = self.ids["<unk>"]
+        return [unknown if piece in self.special else self.ids.get(piece, unknown) for piece in pieces]
+
+
+def _tidied(text: str) -> str:
+    """What a checkpoint's `clean_up_tokenization_spaces` asks for."""
+    for spaced in (" .", " ?", " !", " ,", " ' ", " n't", " 'm", " 's", " 've", " 're"):
+        text = text.replace(spaced, spaced.strip())
+    return text
