@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
-from diji.engines.cpu.kernels.instructions import BLOCK, PANEL, padded
+from diji.engines.cpu.kernels.instructions import BLOCK, NARROW_LENGTH, PANEL, padded
 from diji.engines.cpu.kernels.target import TARGET
 from diji.engines.cpu.memory import ALIGNMENT, Bytes, allocate
 
@@ -78,10 +78,25 @@ def add_panels(blob: Blob, weight: Tensor, bias: Tensor | None, balance: Tensor,
         biases = torch.zeros(len(columns)) if bias is None else bias[start : start + PACKED_COLUMNS].float()
         columns = functional.pad(columns, (0, 0, 0, -len(columns) % BLOCK))
         rotated = (columns.view(-1, BLOCK) @ rotation).view_as(columns)
-        scales = rotated.abs().amax(dim=1).clamp(min=1e-30) / 127
+        scales = _scales(rotated)
         integers = (rotated / scales[:, None]).round().to(torch.int8)
-        starts = -TARGET.activation_offset * integers.sum(dim=1, dtype=torch.int32)
-        body = integers.view(-1, PANEL, columns.shape[1] // 4, 4).transpose(1, 2)
+        # Activations come with an offset. Sums that start at minus its product with the weights cancel it.
+        pairs = integers.view(len(integers), -1, BLOCK // 4, 2, 2)
+        narrow_starts = -TARGET.activation_offset * pairs.sum(dim=(2, 4), dtype=torch.int32)
+        starts, body = narrow_starts.sum(dim=(1, 2), dtype=torch.int32), pairs.flatten(3)
+        if TARGET.narrow_sums:
+            starts, body = 0 * starts, torch.cat([narrow_starts.short().view(torch.int8)[:, :, None], body], dim=2)
+        body = body.reshape(len(body) // PANEL, PANEL, -1, 4).transpose(1, 2)
         parts = [part.reshape(len(body), -1).view(torch.uint8) for part in (starts, scales, widened(biases), body)]
         offsets.append(blob.add(torch.cat(parts, dim=1), aligned=aligned and start == 0))
     return offsets[0]
+
+
+def _scales(columns: Tensor) -> Tensor:
+    scales = columns.abs().amax(dim=1) / 127
+    if TARGET.narrow_sums:
+        pairs = columns.view(len(columns), -1, BLOCK // 4, 2, 2)
+        scales = scales.maximum(pairs.square().sum(dim=(2, 4)).amax(dim=(1, 2)).sqrt() / NARROW_LENGTH)
+        # vpmaddubsw saturates, but not on 255 times a pair that adds up to 128 at most once it is rounded.
+        scales = scales.maximum((columns[:, ::2] + columns[:, 1::2]).abs().amax(dim=1) / 127)
+    return scales.clamp(min=1e-30)

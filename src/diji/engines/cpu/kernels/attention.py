@@ -4,8 +4,7 @@ A page holds `PAGE` tokens of every layer and head as bfloat16, two to a 32-bit 
 [word][token], so that a vector of scores needs no sum across lanes; values are stored [token][word].
 """
 
-import math
-from typing import Any
+from typing import Any, NamedTuple
 
 from numba import types
 
@@ -89,58 +88,33 @@ def _remember(keys: Pointer, values: Pointer, d_k: int, place: int, entry: int, 
             stored_keys[(word + lane) * PAGE] = ints(scratch)[lane]
 
 
-@kernel
-def _soften(
-    op: Attend, scores: Pointer, start: int, end: int, position: int, pages: Pointer, beam: int, bias: Pointer
-) -> float:
-    """Turn one query's scores into weights that are not yet normalised, and return their sum.
+class _View(NamedTuple):
+    """One head of one sequence's cache."""
 
-    `beam` is NONE where each entry stands at its own position.
-    """
-    best = splat(HIDDEN)
-    latest = position + op.ahead if beam != NONE else min(position + op.ahead, end)
-    for entry in range(start, end, LANES):
-        score = load(scores, entry * QUERIES)
-        if beam == NONE:
-            positions = lane_numbers() + entry
-            if op.reach:
-                score += load(bias, min(max(entry - position, -op.reach - LANES), op.reach))
-        else:
-            positions = load(ints(pages[entry // PAGE]), beam * PAGE + entry % PAGE)
-            if op.reach:
-                score += gather(bias, minimum(maximum(positions - position, splat_int(-op.reach)), splat_int(0)))
-        score = where((positions < latest) & (positions > position - op.behind), score, splat(HIDDEN))
-        store(scores, entry * QUERIES, score)
-        best = maximum(best, score)
-    top, sums = largest(best), splat(0.0)
-    for entry in range(start, end, LANES):
-        score = load(scores, entry * QUERIES)
-        weight = where(score > HIDDEN, exp(score - top), splat(0.0))
-        store(scores, entry * QUERIES, weight)
-        sums += weight
-    return total(sums)  # type: ignore[no-any-return]
+    pages: Pointer
+    offset: int
+    entries: int
 
 
 @kernel
-def _score(
-    zeros: Any,
-    queries: Pointer,
-    scores: Pointer,
-    words: int,
-    pages: Pointer,
-    offset: int,
-    start: int,
-    end: int,
-    ahead: int,
-) -> None:
-    for entry in range(start, end, LANES):
-        keys = pages[entry // PAGE] + offset + 4 * (entry % PAGE)
+def _view(op: Attend, run: Run, kv_head: int) -> _View:
+    offset = PAGE_HEADER + op.offset + kv_head * 4 * PAGE * ((op.d_k + PAIR - 1) & -PAIR)
+    if op.in_memory:
+        return _View(longs(run.memory_pages), offset, run.memory_entries)
+    return _View(longs(run.pages), offset, run.entries)
+
+
+@kernel
+def _score(zeros: Any, queries: Pointer, scores: Pointer, words: int, view: _View, start: int, upcoming: _View) -> None:
+    """The cache is far larger than the processor's, so the keys of the `upcoming` head are fetched on the way."""
+    for entry in range(start, view.entries, LANES):
+        keys = view.pages[entry // PAGE] + view.offset + 4 * (entry % PAGE)
+        ahead = upcoming.pages[min(entry, upcoming.entries - 1) // PAGE] + upcoming.offset
         low = high = zeros
         for word in range(0, words, LANES):
             for lane in range(LANES):
-                address = keys + 4 * PAGE * (word + lane)
-                prefetch(address + ahead)
-                pairs, feature = load(ints(address), 0), 2 * word * QUERIES + lane
+                prefetch(ahead + 4 * PAGE * (word + lane))
+                pairs, feature = load(ints(keys), PAGE * (word + lane)), 2 * word * QUERIES + lane
                 low = _accumulate(low, queries, feature, as_floats(pairs << 16))
                 high = _accumulate(high, queries, feature + LANES * QUERIES, as_floats(pairs & -65536))
         for query in range(len(zeros)):
@@ -148,25 +122,16 @@ def _score(
 
 
 @kernel
-def _blend(
-    zeros: Any,
-    weights: Pointer,
-    results: Pointer,
-    words: int,
-    pages: Pointer,
-    offset: int,
-    start: int,
-    end: int,
-    ahead: int,
-) -> None:
+def _blend(zeros: Any, weights: Pointer, results: Pointer, words: int, view: _View, start: int, upcoming: _View) -> None:
     for word in range(0, words, LANES):
         low = high = zeros
-        for entry in range(start, end, LANES):
-            values = pages[entry // PAGE] + offset + 4 * (words * (PAGE + entry % PAGE) + word)
-            for lane in range(min(LANES, end - entry)):
-                address = values + 4 * words * lane
-                prefetch(address + ahead)
-                pairs = load(ints(address), 0)
+        for entry in range(start, view.entries, LANES):
+            within = 4 * (words * (PAGE + entry % PAGE) + word)
+            values = view.pages[entry // PAGE] + view.offset + within
+            ahead = upcoming.pages[min(entry, upcoming.entries - 1) // PAGE] + upcoming.offset + within
+            for lane in range(min(LANES, view.entries - entry)):
+                prefetch(ahead + 4 * words * lane)
+                pairs = load(ints(values), words * lane)
                 low = _accumulate(low, weights, entry * QUERIES + lane, as_floats(pairs << 16))
                 high = _accumulate(high, weights, entry * QUERIES + lane, as_floats(pairs & -65536))
         for query in range(len(zeros)):
@@ -175,16 +140,52 @@ def _blend(
 
 
 @kernel
-def _look(op: Attend, frame: Frame, run: Run, kv_head: int, offset: int, ahead: int, scratch: int) -> None:
+def _spread_bias(op: Attend, table: Pointer, view: _View, beams: int, position: int, biases: Pointer) -> None:
+    """Each entry's bias in a tree, which is the same for all the beams that see it."""
+    for entry in range(0, view.entries, LANES):
+        header, positions = ints(view.pages[entry // PAGE]), splat_int(position)
+        for beam in range(beams):
+            positions = minimum(positions, load(header, beam * PAGE + entry % PAGE))
+        store(biases, entry, gather(table, maximum(positions - position, splat_int(-op.reach))))
+
+
+@kernel
+def _soften(op: Attend, scores: Pointer, view: _View, start: int, position: int, beam: int, biases: Pointer) -> float:
+    """Turn one query's scores into weights that are not yet normalised, and return their sum.
+
+    `beam` is NONE where each entry stands at its own position. `biases` is then by distance, and else by entry.
+    """
+    best = splat(HIDDEN)
+    latest = position + op.ahead if beam != NONE else min(position + op.ahead, view.entries)
+    for entry in range(start, view.entries, LANES):
+        score = load(scores, entry * QUERIES)
+        if beam == NONE:
+            positions, place = lane_numbers() + entry, min(max(entry - position, -op.reach - LANES), op.reach)
+        else:
+            positions, place = load(ints(view.pages[entry // PAGE]), beam * PAGE + entry % PAGE), entry
+        if op.reach:
+            score += load(biases, place)
+        score = where((positions < latest) & (positions > position - op.behind), score, splat(HIDDEN))
+        store(scores, entry * QUERIES, score)
+        best = maximum(best, score)
+    top, sums = largest(best), splat(0.0)
+    for entry in range(start, view.entries, LANES):
+        score = load(scores, entry * QUERIES)
+        weight = where(score > HIDDEN, exp(score - top), splat(0.0))
+        store(scores, entry * QUERIES, weight)
+        sums += weight
+    return total(sums)  # type: ignore[no-any-return]
+
+
+@kernel
+def _look(op: Attend, frame: Frame, run: Run, kv_head: int, whole: _View, upcoming: _View, scratch: int) -> None:
     """All the queries of one sequence that look at one head of the cache."""
-    pages = longs(run.memory_pages if op.in_memory else run.pages)
-    entries = run.memory_entries if op.in_memory else run.entries
     branched = run.branched and not op.in_memory
     features, group, positions = (op.d_k + PAIR - 1) & -PAIR, op.heads // op.kv_heads, longs(frame.positions)
-    tile_rows, tile_heads, vectors = longs(scratch), longs(scratch + 8 * QUERIES), floats(scratch + 128)
-    sums, scores_address = floats(scratch + 64), scratch + 128 + 4 * QUERIES * features
-    scores, zero = floats(scores_address), splat(0.0)
-    row, member = run.first_row, 0
+    tile_rows, tile_heads, sums = longs(scratch), longs(scratch + 8 * QUERIES), floats(scratch + 64)
+    vectors, scores_address = floats(scratch + 128), scratch + 128 + 4 * QUERIES * features
+    scores, spread = floats(scores_address), floats(scores_address + 4 * QUERIES * ((whole.entries + PAGE) & -PAGE))
+    row, member, spread_head, zero = run.first_row, 0, NONE, splat(0.0)
     for first in range(0, run.rows * group, QUERIES):
         count = min(QUERIES, run.rows * group - first)
         for query in range(count):
@@ -193,24 +194,28 @@ def _look(op: Attend, frame: Frame, run: Run, kv_head: int, offset: int, ahead: 
             for i in range(0, features, LANES):
                 store(vectors, i * QUERIES + query * LANES, load_first(source, i, op.d_k - i) * op.scale)
             row, member = (row + 1, 0) if member + 1 == group else (row, member + 1)
-        start, end = 0, entries
+        start, view = 0, whole
         if not branched:
             start = max(0, positions[tile_rows[0]] - op.behind) & -LANES
-            end = min(entries, positions[tile_rows[count - 1]] + op.ahead)
+            view = _View(whole.pages, whole.offset, min(whole.entries, positions[tile_rows[count - 1]] + op.ahead))
 
         if count == 1:
-            _score((zero,), vectors, scores, features >> 1, pages, offset, start, end, ahead)
+            _score((zero,), vectors, scores, features >> 1, view, start, upcoming)
         else:
-            _score((zero, zero, zero, zero), vectors, scores, features >> 1, pages, offset, start, end, ahead)
+            _score((zero, zero, zero, zero), vectors, scores, features >> 1, view, start, upcoming)
         for query in range(count):
-            bias = floats(frame.weights + op.bias + 4 * (2 * tile_heads[query] + 1) * (op.reach + LANES))
-            beam = tile_rows[query] - run.first_row if branched else NONE
-            own_scores = floats(scores_address + 4 * query * LANES)
-            sums[query] = _soften(op, own_scores, start, end, positions[tile_rows[query]], pages, beam, bias)
+            position, beam = positions[tile_rows[query]], tile_rows[query] - run.first_row if branched else NONE
+            biases = floats(frame.weights + op.bias + 4 * (2 * tile_heads[query] + 1) * (op.reach + LANES))
+            if branched and op.reach:
+                if spread_head != tile_heads[query]:
+                    _spread_bias(op, biases, view, run.rows, position, spread)
+                biases, spread_head = spread, tile_heads[query]
+            sums[query] = _soften(op, floats(scores_address + 4 * query * LANES), view, start, position, beam, biases)
         if count == 1:
-            _blend((zero,), scores, vectors, features >> 1, pages, offset, start, end, ahead)
+            _blend((zero,), scores, vectors, features >> 1, view, start, upcoming)
         else:
-            _blend((zero, zero, zero, zero), scores, vectors, features >> 1, pages, offset, start, end, ahead)
+            _blend((zero, zero, zero, zero), scores, vectors, features >> 1, view, start, upcoming)
+        upcoming = whole  # which is at hand, so that the remaining tiles fetch nothing
 
         for query in range(count):
             share = 1 / sums[query]
@@ -222,8 +227,8 @@ def _look(op: Attend, frame: Frame, run: Run, kv_head: int, offset: int, ahead: 
                 place = longs(read_selection(frame.selection).places)[tile_rows[query]]
                 line = (place * frame.attention_layers + op.layer) * op.heads + tile_heads[query]
                 shown = floats(frame.attention + 4 * line * frame.attention_width)
-                for i in range(0, end, LANES):
-                    store_first(shown, i, end - i, load(scores, i * QUERIES + query * LANES) * share)
+                for i in range(0, view.entries, LANES):
+                    store_first(shown, i, view.entries - i, load(scores, i * QUERIES + query * LANES) * share)
 
 
 read_attend = reader(Attend)
@@ -232,20 +237,20 @@ read_attend = reader(Attend)
 @kernel
 def attention(instruction: int, frame_address: int, part: int, parts: int, scratch: int) -> None:
     op, frame = read_attend(instruction), read_frame(frame_address)
-    head_bytes = 4 * PAGE * ((op.d_k + PAIR - 1) & -PAIR)
-    for item in range(part, frame.run_count * op.kv_heads, parts):
+    items = frame.run_count * op.kv_heads
+    for item in range(part, items, parts):
         run, kv_head = read_run(frame.runs + item // op.kv_heads * RUN_BYTES), item % op.kv_heads
-        offset = PAGE_HEADER + op.offset + kv_head * head_bytes
+        view = _view(op, run, kv_head)
         if op.keys != NONE:
-            pages = longs(run.memory_pages if op.in_memory else run.pages)
             for row in range(run.first_row, run.first_row + run.rows):
                 start, entry = frame.workspace + row * frame.row_bytes + 4 * op.d_k * kv_head, longs(frame.entries)[row]
                 keys, values = floats(start + op.keys), floats(start + op.values)
-                _remember(keys, values, op.d_k, pages[entry // PAGE] + offset, entry % PAGE, scratch)
+                _remember(keys, values, op.d_k, view.pages[entry // PAGE] + view.offset, entry % PAGE, scratch)
         if op.queries != NONE:
-            # This thread's next head lies further along the same pages, and is fetched on the way.
-            _look(op, frame, run, kv_head, offset, parts * head_bytes if kv_head + parts < op.kv_heads else 0, scratch)
+            later = min(item + parts, items - 1)
+            upcoming = _view(op, read_run(frame.runs + later // op.kv_heads * RUN_BYTES), later % op.kv_heads)
+            _look(op, frame, run, kv_head, view, upcoming, scratch)
 
 
 def scratch_bytes(d_k: int, entries: int) -> int:
-    return 128 + 4 * QUERIES * (math.ceil(d_k / PAIR) * PAIR + entries + PAGE)
+    return 128 + 4 * (QUERIES + 1) * (d_k + PAIR + entries + PAGE)

@@ -21,6 +21,12 @@ PANEL = TARGET.tile_vectors * LANES
 """Weights are stored in panels of this many output columns."""
 PANEL_HEADER = 3 * 4 * PANEL
 """Each column's starting sum, scale and bias."""
+BLOCK_HEADER = 4 * PANEL if TARGET.narrow_sums else 0
+"""The two 16-bit sums with which each column starts a block."""
+PANEL_BLOCK = BLOCK_HEADER + BLOCK * PANEL
+NARROW_LENGTH = 178
+"""With narrow sums, the 32 activations or weights that meet in one sum are scaled to at most this Euclidean length.
+Rounding adds less than 3, so by the Cauchy-Schwarz inequality the sum stays within 181² < 2¹⁵."""
 CHUNK = 512
 """The vocabulary is scored this many tokens at a time."""
 PAGE = 16

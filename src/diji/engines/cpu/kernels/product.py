@@ -1,12 +1,13 @@
 """The int8 matrix product. One generator writes its inner tile for every instruction set."""
 
 from collections.abc import Callable
+from itertools import chain
 
 from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils
 
-from diji.engines.cpu.kernels.instructions import NONE, PANEL, PANEL_HEADER, Linear, read_frame, reader
+from diji.engines.cpu.kernels.instructions import BLOCK, BLOCK_HEADER, NONE, PANEL, PANEL_BLOCK, PANEL_HEADER, Linear, read_frame, reader
 from diji.engines.cpu.kernels.target import LANES, TARGET
 from diji.engines.cpu.kernels.vectors import (
     F32,
@@ -30,7 +31,7 @@ from diji.engines.cpu.kernels.vectors import (
 
 BYTES, SHORTS = ir.VectorType(I8, 4 * LANES), ir.VectorType(I16, 2 * LANES)
 TILE_ROWS = TARGET.tile_rows
-BLOCK_BYTES = 384 << 10
+RESIDENT_BYTES = 384 << 10
 """Activations taken at a time, so that they stay in the second-level cache while the panels pass."""
 
 # Each of these adds, in every lane, the dot product of four activations and four weights.
@@ -43,11 +44,8 @@ def _dot_vnni(b: Builder, sums: Value, activations: Value, weights: Value) -> Va
 
 
 def _dot_avx2(b: Builder, sums: Value, activations: Value, weights: Value) -> Value:
-    # vpmaddubsw saturates on 255 * 127 * 2, but not on 127 * 127 * 2: so move the weights' signs across.
-    magnitudes = call(b, "llvm.abs.v32i8", BYTES, weights, cgutils.false_bit)
-    signed = call(b, "llvm.x86.avx2.psign.b", BYTES, activations, weights)
-    pairs = call(b, "llvm.x86.avx2.pmadd.ub.sw", SHORTS, magnitudes, signed)
-    return b.add(sums, call(b, "llvm.x86.avx2.pmadd.wd", INTS.llvm, pairs, SHORTS([1] * SHORTS.count)))
+    """Two narrow sums to a lane. They may wrap on the way; the weights are packed so that no pair saturates."""
+    return b.add(sums, call(b, "llvm.x86.avx2.pmadd.ub.sw", SHORTS, activations, weights))
 
 
 def _dot_portable(b: Builder, sums: Value, activations: Value, weights: Value) -> Value:
@@ -81,15 +79,32 @@ def _emit_tile(
     """`rows` rows times one panel, which is stored as [depth / 4][PANEL columns][4]."""
     vectors = [4 * LANES * index for index in range(TARGET.tile_vectors)]
     sources = [b.add(source, b.mul(stride, I64(row))) for row in range(rows)]
-    sums = [[cgutils.alloca_once_value(b, read_at(b, panel, at, INTS.llvm)) for at in vectors] for _ in sources]
-    with cgutils.for_range(b, b.lshr(depth, I64(2))) as loop:
-        line = b.add(panel, b.mul(loop.index, I64(4 * PANEL)))
-        weights = [read_at(b, line, PANEL_HEADER + at, BYTES) for at in vectors]
-        emit_prefetch(b, b.add(ahead, b.mul(loop.index, pace)), locality=2)
-        for row, row_sums in zip(sources, sums, strict=True):
-            four = b.bitcast(broadcast(b, read_at(b, b.add(row, b.shl(loop.index, I64(2))), 0, I32)), BYTES)
-            for weight, running in zip(weights, row_sums, strict=True):
-                b.store(_dot(b, b.load(running), four, weight), running)
+
+    def starting_sums(address: Value, kind: ir.VectorType) -> list[list[Value]]:
+        return [[cgutils.alloca_once_value(b, read_at(b, address, at, kind)) for at in vectors] for _ in sources]
+
+    sums = starting_sums(panel, INTS.llvm)
+
+    def accumulate(sums: list[list[Value]], lines: Value, first: Value, steps: Value) -> None:
+        with cgutils.for_range(b, steps) as loop:
+            line, step = b.add(lines, b.mul(loop.index, I64(4 * PANEL))), b.add(first, loop.index)
+            weights = [read_at(b, line, PANEL_HEADER + BLOCK_HEADER + at, BYTES) for at in vectors]
+            emit_prefetch(b, b.add(ahead, b.mul(step, pace)), locality=2)
+            for row, row_sums in zip(sources, sums, strict=True):
+                four = b.bitcast(broadcast(b, read_at(b, b.add(row, b.shl(step, I64(2))), 0, I32)), BYTES)
+                for weight, running in zip(weights, row_sums, strict=True):
+                    b.store(_dot(b, b.load(running), four, weight), running)
+
+    if TARGET.narrow_sums:
+        with cgutils.for_range(b, b.udiv(depth, I64(BLOCK))) as block:
+            lines = b.add(panel, b.mul(block.index, I64(PANEL_BLOCK)))
+            narrow = starting_sums(b.add(lines, I64(PANEL_HEADER)), SHORTS)
+            accumulate(narrow, lines, b.mul(block.index, I64(BLOCK // 4)), I64(BLOCK // 4))
+            for wide, short in zip(chain(*sums), chain(*narrow), strict=True):
+                pairs = call(b, "llvm.x86.avx2.pmadd.wd", INTS.llvm, b.load(short), SHORTS([1] * SHORTS.count))
+                b.store(b.add(b.load(wide), pairs), wide)
+    else:
+        accumulate(sums, panel, I64(0), b.lshr(depth, I64(2)))
 
     def finish(add_residual: bool) -> None:
         scales = [read_at(b, panel, 4 * PANEL + at, FLOATS.llvm) for at in vectors]
@@ -116,6 +131,11 @@ def _tile(b: Builder, rows: Value, *operands: Value) -> None:
 
 
 @kernel
+def panel_bytes(depth: int) -> int:
+    return PANEL_HEADER + depth // BLOCK * PANEL_BLOCK
+
+
+@kernel
 def multiply(
     source: int,
     stride: int,
@@ -128,23 +148,23 @@ def multiply(
     residual: int,
 ) -> None:
     """target = source × panels + residual. `residual` is 0, or laid out like the target."""
-    panel_bytes = PANEL_HEADER + depth * PANEL
     tiles = (rows + TILE_ROWS - 1) // TILE_ROWS
     # Tiles of even height, each of which fetches its share of the next panel while it works.
     short, taller = rows // tiles, rows % tiles
-    pace = (4 * PANEL + tiles - 1) // tiles
+    size = panel_bytes(depth)
+    pace = size // (tiles * (depth >> 2)) + 1
     for index in range(panels):
         row, column = 0, index * 4 * PANEL
         for tile in range(tiles):
             height = short + (tile < taller)
             place = row * target_stride + column
-            ahead = panel + panel_bytes + PANEL_HEADER + tile * pace * (depth >> 2)
+            ahead = panel + size + tile * pace * (depth >> 2)
             added = residual + place if residual else 0
             _tile(
                 height, source + row * stride, stride, depth, panel, target + place, target_stride, added, ahead, pace
             )
             row += height
-        panel += panel_bytes
+        panel += size
 
 
 read_linear = reader(Linear)
@@ -154,8 +174,8 @@ read_linear = reader(Linear)
 def linear(instruction: int, frame_address: int, part: int, parts: int) -> None:
     op, frame = read_linear(instruction), read_frame(frame_address)
     first, last = op.panels * part // parts, op.panels * (part + 1) // parts
-    panel = frame.weights + op.weights + first * (PANEL_HEADER + op.depth * PANEL)
-    blocks = min(frame.rows, frame.rows * op.depth // BLOCK_BYTES + 1)
+    panel = frame.weights + op.weights + first * panel_bytes(op.depth)
+    blocks = min(frame.rows, frame.rows * op.depth // RESIDENT_BYTES + 1)
     for block in range(blocks):
         start, end = frame.rows * block // blocks, frame.rows * (block + 1) // blocks
         row = frame.workspace + start * frame.row_bytes

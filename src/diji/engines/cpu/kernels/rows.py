@@ -1,6 +1,7 @@
 """Kernels that take one token's row at a time."""
 
 import math
+from functools import partial, reduce
 
 from numba import types
 
@@ -10,6 +11,7 @@ from diji.engines.cpu.kernels.instructions import (
     GELU,
     GELU_TANH,
     MULTIPLY,
+    NARROW_LENGTH,
     RELU,
     SCALE,
     Elementwise,
@@ -126,7 +128,7 @@ def normalise(op: Normalise, row: int, weights: int) -> None:
 
 @primitive(FLOATS, types.int64, types.int64, types.int64)
 def _rotate_block(b: Builder, source: Value, balance: Value, target: Value) -> Value:
-    """target = Hadamard × (source * balance), by butterflies. Returns each lane's largest magnitude."""
+    """target = Hadamard × (source * balance), by butterflies. The largest lane of the result must become 127."""
     places = range(0, 4 * BLOCK, 4 * LANES)
     block = [b.fmul(read_at(b, source, at, FLOATS.llvm), read_at(b, balance, at, FLOATS.llvm)) for at in places]
     for distance in (1 << bit for bit in range(BLOCK.bit_length() - 1)):
@@ -140,9 +142,13 @@ def _rotate_block(b: Builder, source: Value, balance: Value, target: Value) -> V
     for at, vector in zip(places, block, strict=True):
         write_at(b, target, at, vector)
     sizes = [call(b, f"llvm.fabs.v{LANES}f32", FLOATS.llvm, vector) for vector in block]
-    while len(sizes) > 1:
-        sizes = [emit_maximum(b, left, right) for left, right in zip(sizes[::2], sizes[1::2], strict=True)]
-    return sizes[0]
+    if TARGET.narrow_sums:  # lanes 0, 1, 4 and 5 meet in one sum, and the rest in the other
+        squares = reduce(lambda sums, vector: emit_fma(b, vector, vector, sums), block, FLOATS.llvm(None))
+        for distance in (1, 4):
+            squares = b.fadd(squares, shuffled(b, squares, [lane ^ distance for lane in range(LANES)]))
+        length = call(b, f"llvm.sqrt.v{LANES}f32", FLOATS.llvm, squares)
+        sizes.append(b.fmul(length, FLOATS.llvm([127 / NARROW_LENGTH] * LANES)))
+    return reduce(partial(emit_maximum, b), sizes)
 
 
 @kernel

@@ -16,12 +16,14 @@ class Target:
     """A product keeps `tile_rows * tile_vectors` vectors of sums in registers."""
     activation_offset: int
     """Added to each int8 activation, for instructions that multiply unsigned bytes by signed ones."""
+    narrow_sums: bool = False
+    """A block's products are added up in 16 bits, which takes half the instructions. See `NARROW_LENGTH`."""
 
 
 TARGETS = (
     Target("avx512-vnni", frozenset({"+avx512vnni", "+avx512bw"}), 16, 6, 4, 128),
     Target("avx-vnni", frozenset({"+avxvnni"}), 8, 6, 2, 128),
-    Target("avx2", frozenset({"+avx2"}), 8, 4, 2, 0),
+    Target("avx2", frozenset({"+avx2"}), 8, 6, 2, 128, narrow_sums=True),
     Target("portable", frozenset(), 8, 4, 1, 0),
 )
 

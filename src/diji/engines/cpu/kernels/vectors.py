@@ -190,7 +190,7 @@ def emit_prefetch(b: Builder, address: Value, locality: int = 3) -> None:
     call(b, "llvm.prefetch.p0", ir.VoidType(), b.inttoptr(address, I8.as_pointer()), I32(0), I32(locality), I32(1))
 
 
-prefetch = primitive(types.void, types.int64)(lambda b, address: emit_prefetch(b, address))
+prefetch = primitive(types.void, types.int64)(lambda b, address: emit_prefetch(b, address, 2))
 
 
 # Arithmetic.
