@@ -40,8 +40,6 @@ from diji.engines.cpu.kernels.vectors import (
     total,
 )
 
-NEGLIGIBLE = 16.0
-"""A chunk whose logits all lie this far below the best is left out of the sum, each being 1e-7 of it at most."""
 CHUNK_STRIDE = 4 * CHUNK + 64
 """Bytes between two rows' logits in the scratch memory. A power of two would crowd a few cache sets."""
 
@@ -85,9 +83,8 @@ def _sift(
     for i in range(0, width, 2 * LANES):
         tops, more = maximum(load(logits, i), tops), maximum(load(logits, i + LANES), more)
     top, sums = largest(maximum(tops, more)), splat(0.0)
-    if top - best_logits[0] > -NEGLIGIBLE:  # or `choose`, which knows the best of all, would leave it out too
-        for i in range(0, width, LANES):
-            sums += exp(load(logits, i) - top)
+    for i in range(0, width, LANES):
+        sums += exp(load(logits, i) - top)
     summary[0], summary[1] = top, total(sums)
 
     if top > best_logits[wanted.best - 1]:
@@ -117,7 +114,15 @@ def head(instruction: int, frame_address: int, part: int, parts: int, scratch: i
         panels = (real + PANEL - 1) // PANEL
         panel = frame.weights + op.weights + first // PANEL * panel_bytes(op.depth)
         multiply(
-            frame.workspace + op.source, frame.row_bytes, frame.rows, op.depth, panel, panels, scratch, int64(CHUNK_STRIDE), int64(0)
+            frame.workspace + op.source,
+            frame.row_bytes,
+            frame.rows,
+            op.depth,
+            panel,
+            panels,
+            scratch,
+            int64(CHUNK_STRIDE),
+            int64(0),
         )
         for row in range(frame.rows):
             logits, place = floats(scratch + row * CHUNK_STRIDE), longs(wanted.places)[row]
@@ -143,9 +148,7 @@ def choose(op: Choose, frame: Frame, row: int) -> None:
     for chunk in range(op.chunks):
         top = max(top, summaries[2 * chunk * frame.rows])
     for chunk in range(op.chunks):
-        below = summaries[2 * chunk * frame.rows] - top
-        if below > -NEGLIGIBLE:
-            mass += summaries[2 * chunk * frame.rows + 1] * math.exp(below)
+        mass += summaries[2 * chunk * frame.rows + 1] * math.exp(summaries[2 * chunk * frame.rows] - top)
     floats(wanted.rest)[place] = top + math.log(mass)
 
     merged = _shortlist(frame, op.chunks, wanted.best, 0, row)

@@ -218,8 +218,8 @@ def padded(count: int, multiple: int = BLOCK) -> int:
 
 
 def head_bytes(d_k: int) -> int:
-    """One head's keys and values in a page, as bfloat16."""
-    return 2 * PAGE * padded(d_k, 2 * LANES) * 2
+    """One head in a page: its keys, their scales, its values and theirs."""
+    return 2 * PAGE * (padded(d_k, 2 * LANES) + 4)
 
 
 RUN_BYTES = 8 * len(Run._fields)

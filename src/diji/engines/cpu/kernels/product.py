@@ -7,21 +7,33 @@ from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils
 
-from diji.engines.cpu.kernels.instructions import BLOCK, BLOCK_HEADER, NONE, PANEL, PANEL_BLOCK, PANEL_HEADER, Linear, read_frame, reader
+from diji.engines.cpu.kernels.instructions import (
+    BLOCK,
+    BLOCK_HEADER,
+    NONE,
+    PANEL,
+    PANEL_BLOCK,
+    PANEL_HEADER,
+    Linear,
+    read_frame,
+    reader,
+)
 from diji.engines.cpu.kernels.target import LANES, TARGET
 from diji.engines.cpu.kernels.vectors import (
+    BYTES,
     F32,
     FLOATS,
-    I8,
-    I16,
     I32,
     I64,
     INTS,
+    SHORTS,
     Builder,
     Value,
     broadcast,
     call,
     emit_fma,
+    emit_halves,
+    emit_pair_products,
     emit_prefetch,
     kernel,
     primitive,
@@ -29,7 +41,6 @@ from diji.engines.cpu.kernels.vectors import (
     write_at,
 )
 
-BYTES, SHORTS = ir.VectorType(I8, 4 * LANES), ir.VectorType(I16, 2 * LANES)
 TILE_ROWS = TARGET.tile_rows
 RESIDENT_BYTES = 384 << 10
 """Activations taken at a time, so that they stay in the second-level cache while the panels pass."""
@@ -49,13 +60,8 @@ def _dot_avx2(b: Builder, sums: Value, activations: Value, weights: Value) -> Va
 
 
 def _dot_portable(b: Builder, sums: Value, activations: Value, weights: Value) -> Value:
-    def halves(vector: Value, whole: ir.VectorType) -> tuple[Value, Value]:
-        """The signed low and high half of each element."""
-        vector, shift = b.bitcast(vector, whole), whole([whole.element.width // 2] * whole.count)
-        return b.ashr(b.shl(vector, shift), shift), b.ashr(vector, shift)
-
-    pairs = b.add(*map(b.mul, halves(activations, SHORTS), halves(weights, SHORTS)))
-    return b.add(sums, b.add(*halves(pairs, INTS.llvm)))
+    pairs = b.add(*map(b.mul, emit_halves(b, activations, SHORTS), emit_halves(b, weights, SHORTS)))
+    return b.add(sums, b.add(*emit_halves(b, pairs, INTS.llvm)))
 
 
 _dot: Callable[[Builder, Value, Value, Value], Value] = {"avx2": _dot_avx2, "portable": _dot_portable}.get(
@@ -101,7 +107,7 @@ def _emit_tile(
             narrow = starting_sums(b.add(lines, I64(PANEL_HEADER)), SHORTS)
             accumulate(narrow, lines, b.mul(block.index, I64(BLOCK // 4)), I64(BLOCK // 4))
             for wide, short in zip(chain(*sums), chain(*narrow), strict=True):
-                pairs = call(b, "llvm.x86.avx2.pmadd.wd", INTS.llvm, b.load(short), SHORTS([1] * SHORTS.count))
+                pairs = emit_pair_products(b, b.load(short), SHORTS([1] * SHORTS.count))
                 b.store(b.add(b.load(wide), pairs), wide)
     else:
         accumulate(sums, panel, I64(0), b.lshr(depth, I64(2)))

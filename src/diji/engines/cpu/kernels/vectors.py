@@ -14,13 +14,14 @@ from numba.core import cgutils
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import lower_builtin, models, register_model
 
-from diji.engines.cpu.kernels.target import LANES
+from diji.engines.cpu.kernels.target import LANES, TARGET
 
 Vector = Pointer = Value = Builder = Any
 Arguments = ParamSpec("Arguments")
 Returned = TypeVar("Returned")
 
 I1, I8, I16, I32, I64, F32 = *(ir.IntType(bits) for bits in (1, 8, 16, 32, 64)), ir.FloatType()
+BYTES, SHORTS = ir.VectorType(I8, 4 * LANES), ir.VectorType(I16, 2 * LANES)
 
 
 def kernel(function: Callable[Arguments, Returned]) -> Callable[Arguments, Returned]:
@@ -128,10 +129,8 @@ _operator((operator.add, operator.iadd), ir.IRBuilder.fadd, ir.IRBuilder.add)
 _operator((operator.sub, operator.isub), ir.IRBuilder.fsub, ir.IRBuilder.sub)
 _operator((operator.mul, operator.imul), ir.IRBuilder.fmul, ir.IRBuilder.mul)
 _operator((operator.truediv,), ir.IRBuilder.fdiv, None)
-_operator((operator.and_, operator.iand), None, ir.IRBuilder.and_)
-_operator((operator.or_,), None, ir.IRBuilder.or_)
+_operator((operator.and_,), None, ir.IRBuilder.and_)
 _operator((operator.lshift,), None, ir.IRBuilder.shl)
-_operator((operator.rshift,), None, ir.IRBuilder.lshr)
 
 
 def _compare(b: Builder, symbol: str, left: Value, right: Value) -> Value:
@@ -158,6 +157,8 @@ def _pointer_to(scalar: Any, element: Any) -> Callable[..., Pointer]:
 
 floats, ints, longs = _pointer_to(types.float32, F32), _pointer_to(types.int32, I32), _pointer_to(types.int64, I64)
 
+shorts = _pointer_to(types.int16, I16)
+
 
 def _vector_at(b: Builder, pointer: Value, index: Value) -> Value:
     return b.bitcast(b.gep(pointer, [index]), ir.VectorType(pointer.type.pointee, LANES).as_pointer())
@@ -181,9 +182,12 @@ def gather(b: Builder, pointer: Value, indexes: Value) -> Value:
     return result
 
 
-@primitive(types.void, types.int64)
-def store_low_bytes(b: Builder, address: Value, vector: Value) -> None:
-    write_at(b, address, 0, b.trunc(vector, ir.VectorType(I8, LANES)))
+def _narrowing_store(element: Any) -> Callable[..., None]:
+    kind = ir.VectorType(element, LANES)
+    return primitive(types.void, types.int64)(lambda b, address, vector: write_at(b, address, 0, b.trunc(vector, kind)))
+
+
+store_low_bytes, store_low_shorts = _narrowing_store(I8), _narrowing_store(I16)
 
 
 def emit_prefetch(b: Builder, address: Value, locality: int = 3) -> None:
@@ -200,6 +204,7 @@ splat_int = primitive(INTS, types.int32)(lambda b, value: broadcast(b, value))
 lane_numbers = primitive(INTS)(lambda b: INTS.llvm(list(range(LANES))))
 as_ints = primitive(INTS)(lambda b, vector: b.bitcast(vector, INTS.llvm))
 as_floats = primitive(FLOATS)(lambda b, vector: b.bitcast(vector, FLOATS.llvm))
+to_floats = primitive(FLOATS)(lambda b, vector: b.sitofp(vector, FLOATS.llvm))
 where = primitive(lambda _mask, kind, _other: kind)(lambda b, mask, yes, no: b.select(mask, yes, no))
 lowest_bit = primitive(types.int64, types.int64)(lambda b, bits: b.cttz(bits, I1(1)))
 
@@ -214,6 +219,19 @@ def emit_fma(b: Builder, left: Value, right: Value, addend: Value) -> Value:
     return call(b, f"llvm.fmuladd.v{LANES}f32", FLOATS.llvm, left, right, addend)
 
 
+def emit_halves(b: Builder, vector: Value, whole: ir.VectorType) -> tuple[Value, Value]:
+    """The signed low and high half of each element."""
+    vector, shift = b.bitcast(vector, whole), whole([whole.element.width // 2] * whole.count)
+    return b.ashr(b.shl(vector, shift), shift), b.ashr(vector, shift)
+
+
+def emit_pair_products(b: Builder, left: Value, right: Value) -> Value:
+    """In each lane, the dot product of two int16 and two int16."""
+    if not TARGET.features:
+        return b.add(*map(b.mul, emit_halves(b, left, INTS.llvm), emit_halves(b, right, INTS.llvm)))
+    return call(b, "llvm.x86.avx512.pmaddw.d.512" if LANES == 16 else "llvm.x86.avx2.pmadd.wd", INTS.llvm, left, right)
+
+
 def emit_maximum(b: Builder, left: Value, right: Value) -> Value:
     return b.select(_compare(b, ">", left, right), left, right)
 
@@ -225,6 +243,7 @@ def _reduce(b: Builder, vector: Value, combine: Callable[[Builder, Value, Value]
 
 
 fma = primitive(FLOATS)(lambda b, left, right, addend: emit_fma(b, left, right, addend))
+absolute = primitive(FLOATS)(lambda b, vector: call(b, f"llvm.fabs.v{LANES}f32", FLOATS.llvm, vector))
 maximum = primitive(_first)(lambda b, left, right: emit_maximum(b, left, right))
 minimum = primitive(_first)(lambda b, left, right: b.select(_compare(b, "<", left, right), left, right))
 total = primitive(types.float32)(lambda b, vector: _reduce(b, vector, ir.IRBuilder.fadd))
@@ -236,8 +255,8 @@ ROUNDER = 1.5 * 2**23
 
 @kernel
 def exp(x: Vector) -> Vector:
-    """For x up to 88, within 4e-6 relative. Anything below -69 counts as that, which keeps products normal."""
-    power = maximum(splat(-100.0), x * 1.4426950408889634)
+    """For x up to 88, within 4e-6 relative. Anything below -44 counts as that, which keeps products normal."""
+    power = maximum(splat(-64.0), x * 1.4426950408889634)
     rounded = power + ROUNDER
     fraction = power - (rounded - ROUNDER)
     series = fma(fraction, splat(0.00957010), splat(0.05591786))
