@@ -16,7 +16,7 @@ NO_TOKEN = 1 << 30
 
 @dataclass
 class Step:
-    slots: Ints  # (n,)
+    slots: Ints  # (n,), ascending
     tokens: Ints  # (n, width): each beam's newest token
     live: Ints  # (n,): how many of a slot's beams, from the first, are in use
     best: int
@@ -32,7 +32,7 @@ class Step:
 
 @dataclass
 class Candidates:
-    """Beams that are not in use have logits of -inf, and a `rest` of 0."""
+    """Valid until the next step. Beams that are not in use have logits of -inf, and a `rest` of 0."""
 
     tokens: Ints  # (n, width, best), the likeliest first
     logits: Floats  # (n, width, best)

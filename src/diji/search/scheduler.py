@@ -6,7 +6,6 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
-from dataclasses import dataclass
 
 from diji.errors import DijiError
 from diji.search.batch import Batch
@@ -23,14 +22,10 @@ HELD_TOKENS = 16384
 """Input that a batch holds at once, which bounds its cache."""
 
 
-@dataclass
 class _Job:
-    request: Request
-    result: Result
-
-    @property
-    def tokens(self) -> int:
-        return len(self.request.source) + len(self.request.prompt)
+    def __init__(self, request: Request) -> None:
+        self.request, self.rows, self.tokens = request, request.settings.beam, len(request.source) + len(request.prompt)
+        self.result: Result = Future()
 
     def settle(self, outcome: list[Hypothesis] | BaseException) -> None:
         with suppress(InvalidStateError):  # cancelled meanwhile
@@ -52,7 +47,7 @@ class Scheduler:
 
     def submit(self, requests: Sequence[Request]) -> list[Result]:
         """Safe from any thread. Cancelling a result frees its slot at the next step."""
-        jobs = [_Job(request, Future()) for request in requests]
+        jobs = [_Job(request) for request in requests]
         with self._lock:
             self._queue.extend(jobs)
             self._unfinished_rows += _rows(jobs)
@@ -68,7 +63,7 @@ class Scheduler:
                 if not self._queue:
                     self._running_lanes -= 1
                     return
-                width = self._queue[0].request.settings.beam
+                width = self._queue[0].rows
             self._drive(width)
 
     def _drive(self, width: int) -> None:
@@ -106,13 +101,13 @@ class Scheduler:
             if running and room < min(self.rows // 8, len(self._queue)):
                 return taken
             tokens = min(JOINING_TOKENS, HELD_TOKENS - sum(job.tokens for job in running))
-            while self._queue and room > 0 and tokens > 0 and self._queue[0].request.settings.beam <= width:
+            while self._queue and room > 0 and tokens > 0 and self._queue[0].rows <= width:
                 job = self._queue.popleft()
                 if job.result.cancelled():
-                    self._unfinished_rows -= _rows([job])
+                    self._unfinished_rows -= job.rows
                 else:
                     taken.append(job)
-                    room, tokens = room - _rows([job]), tokens - job.tokens
+                    room, tokens = room - job.rows, tokens - job.tokens
         return taken
 
     def _retire(self, jobs: list[_Job]) -> None:
@@ -121,4 +116,4 @@ class Scheduler:
 
 
 def _rows(jobs: list[_Job]) -> int:
-    return sum(job.request.settings.beam for job in jobs)
+    return sum(job.rows for job in jobs)

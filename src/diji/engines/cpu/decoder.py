@@ -28,18 +28,20 @@ class CpuDecoder:
         self.own: dict[int, PageList] = {}
         self.memory: dict[int, PageList] = {}
         self.table = np.zeros((slots, len(tree.Slot._fields)), np.int64)
-        self.capacity = np.zeros(slots, np.int64)
         self.parents = np.zeros((slots, width), np.int64)
+        self.longest = 0
 
-        # What a step reads and writes stays at one address.
+        # What a step reads and writes stays at one address: looking one up costs as much as a small kernel.
         self.slots, self.live = np.zeros((2, slots), np.int64)
         self.tokens = np.zeros((slots, width), np.int64)
         self._rows = np.zeros((4, slots * width), np.int64)
         self._runs, self._scratch = np.zeros((slots, len(Run._fields)), np.int64), np.zeros(width * LANES, np.int32)
-        inputs = map(address, (self.slots, self.live, self.tokens, self._scratch, self._runs, *self._rows))
-        self.addresses = tree.Growth(address(self.table), address(self.parents), width, 0, *inputs)
+        arrays = (self.table, self.parents, self.slots, self.live, self.tokens, self._scratch, self._runs, *self._rows)
+        limits = (slots, width, stage.program.vocabulary, self.runner.plan.max_length)
+        self.addresses = tree.Growth(0, *limits, *map(address, arrays))
         self._growth = np.array(self.addresses, np.int64)
         self._growth_address = address(self._growth)
+        self._prepare_results(best=1)
 
     def admit(self, slots: Sequence[int], sources: Sequences, prefixes: Sequences) -> None:
         if len({slot for slot in slots if 0 <= slot < len(self.table)} - self.own.keys()) != len(slots):
@@ -53,66 +55,68 @@ class CpuDecoder:
             self.runner.replay(self.stage, self.runner.sequences(self.stage, *picked), tail=False)
         self.memory.update(zip(slots, memory, strict=False))
         for slot, pages, place, prefix in zip(slots, own, places, prefixes, strict=True):
-            self.own[slot], self.capacity[slot], self.parents[slot] = pages, pages.capacity, 0
-            self.table[slot] = tree.Slot(pages.address, *place, len(prefix), len(prefix), branched=False, beams=1)
+            self.own[slot] = pages
+            self.table[slot] = tree.Slot(pages.address, *place, len(prefix), len(prefix), False, 1, pages.capacity)
+            self.longest = max(self.longest, pages.capacity, place[1])
 
     def step(self, step: Step) -> Candidates:
-        count, width, at = len(step.slots), self.width, self.addresses
+        count, at = len(step.slots), self.addresses
         self.slots[:count], self.live[:count], self.tokens[:count] = step.slots, step.live, step.tokens
-        slots, live = self.slots[:count], self.live[:count]
-        state = self.table[slots]
-        self._check(slots, live, state)
-        needed = state[:, tree.ENTRIES] + live
-        for index in np.flatnonzero(needed > self.capacity[slots]).tolist():
-            pages = self.own[slot := int(slots[index])]
-            pages.reserve(int(needed[index]))
-            self.table[slot, tree.PAGES], self.capacity[slot] = pages.address, pages.capacity
-        self._growth[tree.Growth._fields.index("count")] = count
-        row_count = self.runner.enter(GROW, self._growth_address, 0)
+        self._growth[0] = count
+        if not (row_count := self.runner.enter(GROW, self._growth_address, 0)):
+            self._make_room(self.slots[:count], self.live[:count])
+            if not (row_count := self.runner.enter(GROW, self._growth_address, 0)):
+                raise ValueError(
+                    "a step needs admitted slots in ascending order, each with live beams and known tokens"
+                )
 
-        shape, named = (count, width), None
-        longest_source = int(state[:, tree.MEMORY_ENTRIES].max())
-        found = Candidates(
-            np.zeros((*shape, step.best), np.int64), np.full((*shape, step.best), -np.inf, "f"), np.zeros(shape, "f")
-        )
+        if step.best != self._selection.best:
+            self._prepare_results(step.best)
+        results, selection = self._results, self._selection
+        found = Candidates(results.tokens[:count], results.logits[:count], results.rest[:count])
+        found.logits.fill(-np.inf)
+        found.rest.fill(0)
         if step.named is not None:
-            named = np.ascontiguousarray(step.named, np.int64).reshape(*shape, -1)
-            found.named_logits = np.full(named.shape, -np.inf, "f")
+            named = np.ascontiguousarray(step.named, np.int64).reshape(count, self.width, -1)
+            found.named_logits = np.full(named.shape, -np.inf, np.float32)
+            selection = selection._replace(
+                named=address(named), named_count=named.shape[-1], named_logits=address(found.named_logits)
+            )
         if step.want_logits:
-            found.all_logits = np.full((*shape, self.runner.plan.vocabulary), -np.inf, "f")
+            found.all_logits = np.full((count, self.width, self.runner.plan.vocabulary), -np.inf, np.float32)
+            selection = selection._replace(all_logits=address(found.all_logits))
         if step.want_attention and self.memory:
-            memory = self.stage.program.memory
-            found.attention = np.zeros((*shape, memory.layers, memory.heads, longest_source), "f")
-        selection = Selection(
-            at.row_places,
-            step.best,
-            address(found.tokens),
-            address(found.logits),
-            address(found.rest),
-            address(named),
-            0 if named is None else named.shape[-1],
-            address(found.named_logits),
-            address(found.all_logits),
-        )
-        longest = max(int(needed.max()), longest_source)
-        rows = Rows(row_count, at.row_tokens, at.row_positions, at.row_entries, at.runs, count, longest)
+            memory, source = self.stage.program.memory, self.table[self.slots[:count], tree.MEMORY_ENTRIES].max()
+            found.attention = np.zeros((count, self.width, memory.layers, memory.heads, source), np.float32)
+        rows = Rows(row_count, at.row_tokens, at.row_positions, at.row_entries, at.runs, count, self.longest)
         self.runner.replay(self.stage, rows, selection=selection, attention_weights=found.attention)
         return found
 
     def keep(self, slots: Ints, parents: Ints) -> None:
-        # Beams that are not in use may name any parent.
-        self.parents[slots] = np.minimum(np.maximum(parents, 0), self.table[slots, tree.BEAMS, None] - 1)
+        self.parents[slots] = parents
 
     def release(self, slots: Sequence[int]) -> None:
         for slot in slots:
             del self.own[slot]
             self.memory.pop(slot, None)
+            self.table[slot] = 0
         if not self.own:
             self.runner.batches.discard(self)
 
-    def _check(self, slots: Ints, live: Ints, state: Ints) -> None:
-        beams = live.tolist()
-        if len(self.own.keys() & slots.tolist()) != len(slots) or min(beams) < 1 or max(beams) > self.width:
-            raise ValueError("a step names admitted slots, once each, with at least one live beam")
-        self.stage.check(self.tokens[: len(slots)])
-        self.runner.check_length(int(state[:, tree.LENGTH].max()) + 1)
+    def _make_room(self, slots: Ints, live: Ints) -> None:
+        state = self.table[slots]
+        self.runner.check_length(int(state[:, tree.LENGTH].max(initial=0)) + 1)
+        needed = state[:, tree.ENTRIES] + np.minimum(live, self.width)
+        for index in (needed > state[:, tree.CAPACITY]).nonzero()[0].tolist():
+            if pages := self.own.get(slot := int(slots[index])):
+                pages.reserve(int(needed[index]))
+                self.table[slot, tree.PAGES], self.table[slot, tree.CAPACITY] = pages.address, pages.capacity
+                self.longest = max(self.longest, pages.capacity)
+
+    def _prepare_results(self, best: int) -> None:
+        if best < 1:
+            raise ValueError("a step returns at least one candidate")
+        shape = (*self.tokens.shape, best)
+        found = Candidates(np.zeros(shape, np.int64), np.zeros(shape, np.float32), np.zeros(shape[:2], np.float32))
+        outputs = map(address, (found.tokens, found.logits, found.rest))
+        self._results, self._selection = found, Selection(self.addresses.row_places, best, *outputs)

@@ -14,7 +14,7 @@ from diji.search.decoder import Floats
 
 class CpuEngine:
     precision = "int8"
-    rows = 96
+    rows = 144
 
     def __init__(self, recording: Recording, threads: int = 1) -> None:
         self.runner, self.lanes, self.plan = Runner(recording, threads), threads, recording.plan

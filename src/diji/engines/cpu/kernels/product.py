@@ -42,6 +42,8 @@ from diji.engines.cpu.kernels.vectors import (
 )
 
 TILE_ROWS = TARGET.tile_rows
+STREAMING_ROWS = 4
+"""With no more rows than this a tile waits for memory, so it fetches every weight just ahead of its use."""
 RESIDENT_BYTES = 384 << 10
 """Activations taken at a time, so that they stay in the second-level cache while the panels pass."""
 
@@ -95,7 +97,11 @@ def _emit_tile(
         with cgutils.for_range(b, steps) as loop:
             line, step = b.add(lines, b.mul(loop.index, I64(4 * PANEL))), b.add(first, loop.index)
             weights = [read_at(b, line, PANEL_HEADER + BLOCK_HEADER + at, BYTES) for at in vectors]
-            emit_prefetch(b, b.add(ahead, b.mul(step, pace)), locality=2)
+            if rows > STREAMING_ROWS:
+                emit_prefetch(b, b.add(ahead, b.mul(step, pace)), locality=2)
+            else:
+                for at in vectors[:: 16 // LANES]:
+                    emit_prefetch(b, b.add(line, I64(at + 4096)), locality=3)
             for row, row_sums in zip(sources, sums, strict=True):
                 four = b.bitcast(broadcast(b, read_at(b, b.add(row, b.shl(step, I64(2))), 0, I32)), BYTES)
                 for weight, running in zip(weights, row_sums, strict=True):

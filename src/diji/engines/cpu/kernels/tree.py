@@ -34,19 +34,23 @@ class Slot(NamedTuple):
     entries: int  # the cache's extent
     branched: int  # it has had more than one beam, so entries no longer stand at their positions
     beams: int  # in the last step
+    capacity: int  # entries that its pages hold; 0 if the slot is free
 
 
-PAGES, MEMORY_PAGES, MEMORY_ENTRIES, LENGTH, ENTRIES, BRANCHED, BEAMS = range(len(Slot._fields))
+PAGES, MEMORY_PAGES, MEMORY_ENTRIES, LENGTH, ENTRIES, BRANCHED, BEAMS, CAPACITY = range(len(Slot._fields))
 SLOT_BYTES = 8 * len(Slot._fields)
 
 
 class Growth(NamedTuple):
     """One step's beams, and where to write the rows and runs that they become."""
 
-    table: int
-    parents: int  # (all slots, width)
-    width: int
     count: int
+    slot_count: int
+    width: int
+    vocabulary: int
+    max_length: int
+    table: int
+    parents: int  # (slot_count, width)
     slots: int
     live: int
     tokens: int  # (count, width)
@@ -64,14 +68,14 @@ read_growth = reader(Growth)
 @kernel
 def _branch(slot: Pointer, parents: Pointer, live: int, entries: Pointer, scratch: Pointer) -> None:
     """Give each beam its parent's ancestors, and a free entry for its new token."""
-    known, placed = slot[ENTRIES], 0
-    entry = 0
+    known, placed, entry = slot[ENTRIES], 0, 0
     while entry < known or placed < live:
         header, start = ints(longs(slot[PAGES])[entry // PAGE]), entry % PAGE
         numbers, unseen = lane_numbers() + entry, splat_int(UNSEEN)
         earliest = unseen
         for beam in range(live):
-            ancestors = load(header, parents[beam] * PAGE + start) if slot[BRANCHED] else numbers
+            parent = min(max(parents[beam], 0), slot[BEAMS] - 1)
+            ancestors = load(header, parent * PAGE + start) if slot[BRANCHED] else numbers
             ancestors = where(numbers < known, ancestors, unseen)
             store(scratch, beam * LANES, ancestors)
             earliest = minimum(earliest, ancestors)
@@ -88,9 +92,27 @@ def _branch(slot: Pointer, parents: Pointer, live: int, entries: Pointer, scratc
 
 
 @kernel
+def _is_ready(step: Growth) -> bool:
+    previous = -1
+    for index in range(step.count):
+        number, live = longs(step.slots)[index], longs(step.live)[index]
+        if not (previous < number < step.slot_count and 0 < live <= step.width):
+            return False
+        slot, previous = longs(step.table + number * SLOT_BYTES), number
+        if slot[ENTRIES] + live > slot[CAPACITY] or slot[LENGTH] >= step.max_length:
+            return False
+        for beam in range(live):
+            if not 0 <= longs(step.tokens)[index * step.width + beam] < step.vocabulary:
+                return False
+    return True
+
+
+@kernel
 def grow(address: int) -> int:
-    """Lay out a step, and return its number of rows. Each slot must already have pages for `entries + live` tokens."""
+    """Lay out a step, and return its number of rows: 0, with nothing changed, if a slot needs pages or an index is bad."""
     step, row = read_growth(address), 0
+    if not _is_ready(step):
+        return 0
     for index in range(step.count):
         number, live = longs(step.slots)[index], longs(step.live)[index]
         slot, entries = longs(step.table + number * SLOT_BYTES), longs(step.row_entries + 8 * row)
@@ -109,6 +131,6 @@ def grow(address: int) -> int:
             longs(step.row_places)[row] = place
             row += 1
         for beam in range(step.width):
-            parents[beam] = min(beam, live - 1)
+            parents[beam] = beam
         slot[LENGTH], slot[BEAMS] = slot[LENGTH] + 1, live
     return row

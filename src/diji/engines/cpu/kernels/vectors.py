@@ -190,7 +190,7 @@ def _narrowing_store(element: Any) -> Callable[..., None]:
 store_low_bytes, store_low_shorts = _narrowing_store(I8), _narrowing_store(I16)
 
 
-def emit_prefetch(b: Builder, address: Value, locality: int = 3) -> None:
+def emit_prefetch(b: Builder, address: Value, locality: int) -> None:
     call(b, "llvm.prefetch.p0", ir.VoidType(), b.inttoptr(address, I8.as_pointer()), I32(0), I32(locality), I32(1))
 
 
