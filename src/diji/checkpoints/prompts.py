@@ -101,7 +101,7 @@ class TargetTagPrompts(Prompts):
     tags: Mapping[str, int]
 
     def for_translating(self, source: str | None, target: str | None) -> Framing:
-        if source and _closed(self.sources) and not find(source, self.sources):
+        if source and _closed(self.sources) and not find(source, self.sources, any_script=True):
             self.refuse(source, target, f"reads only {', '.join(self.sources)}")
         source = source or _only(self.sources)
         if not target:
@@ -136,7 +136,7 @@ class PairTagPrompts(Prompts):
     def for_translating(self, source: str | None, target: str | None) -> Framing:
         if not source or not target:
             raise DijiError(f"{self.name} must be told both languages: give --from and --to (source=, target=)")
-        source_tag, target_tag = find(source, self.tags), find(target, self.tags)
+        source_tag, target_tag = find(source, self.tags, any_script=True), find(target, self.tags)
         if not source_tag or not target_tag:
             self.refuse(source, target, f"has no tag for {target if source_tag else source}")
         framing = replace(self.plain, forced=(self.tags[target_tag],), source=source, target=target)

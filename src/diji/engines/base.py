@@ -6,6 +6,7 @@ from typing import Protocol, TypeVar
 from diji.search.decoder import Decoder, Floats
 
 Sequences = Sequence[Sequence[int]]
+"""At least one, and none of them empty."""
 Part = TypeVar("Part")
 
 

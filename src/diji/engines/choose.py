@@ -34,7 +34,7 @@ class Source:
     location: Path
     fingerprint: str
     trial: Callable[[], Request]
-    """A short, typical request, on which int8 is compared with float32."""
+    """A short, typical, greedy request, on which int8 is compared with float32."""
 
 
 def open_engine(source: Source, device: str, precision: str, threads: int | None) -> Engine:
@@ -49,7 +49,7 @@ def open_engine(source: Source, device: str, precision: str, threads: int | None
         try:
             return _int8_engine(source, threads, checked=precision == "auto")
         except UnsupportedError as error:
-            log.warning("the int8 engine cannot run this model (%s), so it runs on PyTorch in float32", error)
+            log.warning("int8 does not suit this model (%s), so it runs on PyTorch in float32", error)
     return _eager_engine(source, device, "bfloat16" if precision == "bfloat16" else "float32", threads)
 
 
@@ -71,30 +71,28 @@ def _int8_engine(source: Source, threads: int | None, checked: bool) -> Engine:
             recording = store.read() or recording  # with its tables mapped, and not all in memory
     divergence = recording.plan.divergence
     if checked and (divergence is None or divergence > MAX_DIVERGENCE):
-        raise UnsupportedError(f"its results stray from float32's by a KL divergence of {divergence or np.nan:.3f}")
+        raise UnsupportedError(f"on a trial, its KL divergence from float32 was {divergence or np.nan:.3f}")
     return CpuEngine(recording, threads or _cores())
 
 
 def _record(source: Source) -> "Recording":
-    from diji.engines.cpu.compiler import entry_point
-
-    entry_point()  # first, so that the compiler's memory is free again before the weights need theirs
+    """Record and pack the model, and measure how far int8 strays from float32 on the model's own output."""
+    log.info("packing the weights as int8, once")
     from diji.engines.cpu.engine import CpuEngine
     from diji.engines.cpu.recorder import record
     from diji.engines.eager import EagerEngine
 
-    log.info("packing the weights as int8, once")
-    module, trial = source.load_module("float32"), source.trial()
-    recording = record(module)
-    engine = CpuEngine(recording)
-    batch = Batch(engine.decoder(1, trial.settings.beam), 1, trial.settings.beam)
+    reference, trial = EagerEngine(source.load_module("float32")), source.trial()
+    batch = Batch(reference.decoder(1, 1), 1, 1)
     [slot] = batch.join([trial])
     while not (done := batch.step()):
         pass
-    if done[slot]:
-        sources, targets = [trial.source] if trial.source else None, [[*trial.prompt, *done[slot][0].tokens[:-1]]]
-        divergence = mean_divergence(EagerEngine(module).score(sources, targets)[0], engine.score(sources, targets)[0])
-        recording.plan.divergence = divergence if np.isfinite(divergence) else None
+    written = done[slot][0].tokens[:-1] if done[slot] else []
+    sequences = [trial.source] if trial.source else None, [[*trial.prompt, *written]]
+    [exact], recording = reference.score(*sequences), record(reference.module)
+    del reference, batch  # the float weights go before the compiler needs memory
+    divergence = mean_divergence(exact, CpuEngine(recording).score(*sequences)[0])
+    recording.plan.divergence = divergence if np.isfinite(divergence) else None
     return recording
 
 

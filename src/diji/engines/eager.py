@@ -41,8 +41,7 @@ class EagerEngine:
         return [_array(rows[: len(tokens)]) for rows, tokens in zip(logits, targets or sources or [], strict=True)]
 
     def encoded(self, source: Tensor, real: Tensor) -> Tensor:
-        encoded: Tensor = present(self.module.encoder)(source, Layout.of(source, real=real))
-        return encoded
+        return present(self.module.encoder)(source, Layout.of(source, real=real))
 
     def padded(self, sequences: Sequences) -> tuple[Tensor, Tensor]:
         """Token ids, and which of them are real."""
@@ -137,8 +136,7 @@ class EagerDecoder:
             ]
             real = self._tensor(np.arange(longest) < self.source_lengths[first:last, None])
             memory_layout = Layout.of(tokens, real, real=real)
-        hidden: Tensor = self.stack(tokens, Layout(positions, positions), memory, memory_layout, caches, self._look)
-        return hidden
+        return self.stack(tokens, Layout(positions, positions), memory, memory_layout, caches, self._look)
 
     def _look(self, q: Tensor, k: Tensor, v: Tensor, layout: Layout) -> Tensor:
         """Cross-attention in which a slot's beams, as so many queries, share its one copy of the source."""

@@ -68,8 +68,7 @@ class Stack(nn.Module):
         for index, block in enumerate(self.blocks):
             attend = attends[index] if attends else fused_attend
             x = block(x, layout, memory[index] if memory else None, memory_layout, attend, cross_attend)
-        x = self.final_norm(x)
-        return x
+        return self.final_norm(x)
 
     def project(self, encoded: Tensor) -> Iterator[KeysValues]:
         """The keys and values that each block's cross-attention takes from the encoder's output."""
@@ -117,8 +116,7 @@ class Transformer(nn.Module):
         return self.logits(x)
 
     def logits(self, x: Tensor) -> Tensor:
-        logits: Tensor = self.output(x * self.config.output_scale)
-        return logits
+        return self.output(x * self.config.output_scale)
 
     def probabilities(
         self, source: Tensor | None = None, target: Tensor | None = None, source_real: Tensor | None = None

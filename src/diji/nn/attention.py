@@ -101,8 +101,7 @@ class MultiHeadAttention(nn.Module):
             q, k = self.rotary(q, layout.query_positions), self.rotary(k, layout.key_positions)
         if self.scale is not None:
             q = q * (self.scale * math.sqrt(self.d_k))  # cancels the 1/√d_k in `attend`
-        output: Tensor = self.output(self.merge(attend(q, k, v, layout)))
-        return output
+        return self.output(self.merge(attend(q, k, v, layout)))
 
     def project(self, memory: Tensor) -> KeysValues:
         """A decoder does this once for each source, and not at every step."""
@@ -110,8 +109,7 @@ class MultiHeadAttention(nn.Module):
 
     def split(self, x: Tensor) -> Tensor:
         """`(batch, seq, heads * d_k)` → `(batch, seq, heads, d_k)` → `(batch, heads, seq, d_k)`."""
-        by_head: Tensor = x.unflatten(-1, (-1, self.d_k))
-        return by_head.transpose(1, 2)
+        return x.unflatten(-1, (-1, self.d_k)).transpose(1, 2)
 
     def merge(self, x: Tensor) -> Tensor:
         """`(batch, heads, seq, d_k)` → `(batch, seq, heads, d_k)` → `(batch, seq, heads * d_k)`."""

@@ -45,5 +45,4 @@ class Block(nn.Module):
                 raise TypeError("a block with cross-attention needs `memory`, the encoder's output")
             look = partial(self.cross_attention, memory=memory, layout=memory_layout, attend=cross_attend)
             x = self.cross_residual(x, look)
-        x = self.feed_forward_residual(x, self.feed_forward)
-        return x
+        return self.feed_forward_residual(x, self.feed_forward)

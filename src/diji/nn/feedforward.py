@@ -44,5 +44,4 @@ class FeedForward(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         hidden = self.activation(self.up(x)) if self.gate is None else self.activation(self.gate(x)) * self.up(x)
-        output: Tensor = self.down(hidden)
-        return output
+        return self.down(hidden)

@@ -37,7 +37,5 @@ class Residual(nn.Module):
 
     def forward(self, x: Tensor, sublayer: Callable[[Tensor], Tensor]) -> Tensor:
         if self.placement == "post":
-            x = self.norm(x + self.dropout(sublayer(x)))
-        else:
-            x = x + self.dropout(self.output_norm(sublayer(self.norm(x))))
-        return x
+            return self.norm(x + self.dropout(sublayer(x)))
+        return x + self.dropout(self.output_norm(sublayer(self.norm(x))))

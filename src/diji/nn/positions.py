@@ -12,8 +12,7 @@ def embedding_table(rows: int, width: int, std: float) -> nn.Embedding:
     weight = torch.empty(rows, width)
     if not weight.is_meta:  # sampling on the meta device would import PyTorch's compiler
         weight.normal_(std=std)
-    table: nn.Embedding = nn.Embedding.from_pretrained(weight, freeze=False)
-    return table
+    return nn.Embedding.from_pretrained(weight, freeze=False)
 
 
 class SinusoidalPositions(nn.Module):
@@ -43,8 +42,7 @@ class LearnedPositions(nn.Module):
         self.table, self.offset = embedding_table(max_length + offset, d_model, std=0.02), offset
 
     def forward(self, positions: Tensor) -> Tensor:
-        vectors: Tensor = self.table(positions + self.offset)
-        return vectors
+        return self.table(positions + self.offset)
 
 
 class RotaryPositions(nn.Module):
@@ -92,5 +90,4 @@ class RelativeBias(nn.Module):
         bucket = torch.where(distance < exact, distance, (exact + far.long()).clamp(max=buckets - 1))
         if self.bidirectional:
             bucket = bucket + buckets * (offsets > 0)
-        bias: Tensor = self.table(bucket)
-        return bias.T
+        return self.table(bucket).T

@@ -79,7 +79,7 @@ class Rules:
             rest, total = rest - total[..., 0], np.zeros_like(total)
         penalty = np.float32(settings.repetition_penalty)
         named[...] = np.where(penalised, np.where(named < 0, named * penalty, named / penalty), -np.inf)
-        if settings.renormalize or penalty != 1 and settings.beam == 1:
+        if settings.renormalize or (penalty != 1 and settings.beam == 1):
             total = np.logaddexp(rest, np.logaddexp.reduce(named, axis=-1))[..., None]
         return np.subtract(logits, total, out=logits, where=logits > -np.inf)
 
@@ -105,8 +105,7 @@ class Rules:
         return [self._history(group)] if group.settings.repetition_penalty != 1 else []
 
     def _lengths(self, group: Group) -> Ints:
-        lengths: Ints = (self.beams.prompt_length + self.beams.written)[group.slots, None, None]
-        return lengths
+        return (self.beams.prompt_length + self.beams.written)[group.slots, None, None]
 
     def _history(self, group: Group) -> Ints:
         lengths = self._lengths(group)

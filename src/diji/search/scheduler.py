@@ -1,8 +1,8 @@
 """The one loop that every caller shares: a queue of requests, and threads that each drive a running batch."""
 
+import heapq
 import math
 import threading
-from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
@@ -20,12 +20,17 @@ JOINING_TOKENS = 512
 """Input that joins between two steps. It bounds the pause for running requests, and the encoder's memory."""
 HELD_TOKENS = 16384
 """Input that a batch holds at once, which bounds its cache."""
+HEAD_START_TOKENS = 256
 
 
 class _Job:
     def __init__(self, request: Request) -> None:
         self.request, self.rows, self.tokens = request, request.settings.beam, len(request.source) + len(request.prompt)
         self.result: Result = Future()
+        self.turn = 0
+
+    def __lt__(self, other: "_Job") -> bool:
+        return self.turn < other.turn
 
     def settle(self, outcome: list[Hypothesis] | BaseException) -> None:
         with suppress(InvalidStateError):  # cancelled meanwhile
@@ -41,7 +46,8 @@ class Scheduler:
     def __init__(self, open_decoder: Callable[[int, int], Decoder], lanes: int, rows: int) -> None:
         self.open_decoder, self.lanes, self.rows = open_decoder, lanes, rows
         self._lock = threading.Lock()
-        self._queue: deque[_Job] = deque()
+        self._queue: list[_Job] = []  # a heap
+        self._submitted_work = 0
         self._running_lanes = 0
         self._unfinished_rows = 0
 
@@ -49,7 +55,12 @@ class Scheduler:
         """Safe from any thread. Cancelling a result frees its slot at the next step."""
         jobs = [_Job(request) for request in requests]
         with self._lock:
-            self._queue.extend(jobs)
+            for job in jobs:
+                # A long request starts early by about its duration, so that results come nearly in order and the
+                # last one does not run alone. Nothing is overtaken by more than HEAD_START_TOKENS steps' work.
+                self._submitted_work += job.tokens * job.rows
+                job.turn = self._submitted_work - min(job.tokens, HEAD_START_TOKENS) * self.rows * self.lanes
+                heapq.heappush(self._queue, job)
             self._unfinished_rows += _rows(jobs)
             wanted = min(self.lanes, max(1, self._unfinished_rows // LANE_ROWS))
             while self._queue and self._running_lanes < wanted:
@@ -102,7 +113,7 @@ class Scheduler:
                 return taken
             tokens = min(JOINING_TOKENS, HELD_TOKENS - sum(job.tokens for job in running))
             while self._queue and room > 0 and tokens > 0 and self._queue[0].rows <= width:
-                job = self._queue.popleft()
+                job = heapq.heappop(self._queue)
                 if job.result.cancelled():
                     self._unfinished_rows -= job.rows
                 else:

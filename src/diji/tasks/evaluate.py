@@ -26,7 +26,7 @@ def check_aligned(sources: Sequence[str], references: Sequence[str]) -> None:
 
 
 def score(translations: Sequence[str], references: Sequence[str], language: str | None) -> Scores:
-    from sacrebleu.metrics import BLEU, CHRF
+    from sacrebleu import BLEU, CHRF
 
     bleu, chrf = BLEU(tokenize=_BY_CHARACTER.get(identify(language).code) if language else None), CHRF()
     bleu_score, chrf_score = (metric.corpus_score(translations, [references]).score for metric in (bleu, chrf))

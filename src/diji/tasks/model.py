@@ -51,7 +51,7 @@ class Model:
         return self.checkpoint.load_module()
 
     @overload
-    def translate(self, text: str, source: str | None = ..., target: str | None = ..., **options: Any) -> Output: ...  # type: ignore[overload-overlap]
+    def translate(self, text: str, source: str | None = ..., target: str | None = ..., **options: Any) -> Output: ...
     @overload
     def translate(
         self, text: Iterable[str], source: str | None = ..., target: str | None = ..., **options: Any
@@ -75,7 +75,7 @@ class Model:
         return Translator(self.checkpoint, self.scheduler, source, target, split, plain, search)
 
     @overload
-    def generate(self, prompt: str, **search: Any) -> Output: ...  # type: ignore[overload-overlap]
+    def generate(self, prompt: str, **search: Any) -> Output: ...
     @overload
     def generate(self, prompt: Iterable[str], **search: Any) -> list[Output]: ...
     def generate(self, prompt: str | Iterable[str], **search: Any) -> Output | list[Output]:

@@ -3,11 +3,13 @@
 import re
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from diji.checkpoints.checkpoint import Checkpoint
 from diji.checkpoints.prompts import Framing
+from diji.errors import DijiError
 from diji.search.scheduler import Result, Scheduler
 from diji.search.settings import Request, SearchSettings
 from diji.tasks.requests import Output, check_text, encode, flags_of, make_request, settings_for
@@ -16,7 +18,7 @@ from diji.text.sentences import Span, halves, has_letters, rejoin, sentences, tr
 
 DEFAULTS = {"beam": 4}
 LONGEST_SENTENCE, LONGEST_UNSPLIT = 160, 512
-"""Tokens beyond which text is translated in parts. Models that were trained on sentences skip much of a longer input."""
+"""Tokens beyond which text is translated in parts. Models trained on sentences skip much of a longer input."""
 GROUP_CHARACTERS = 1 << 13
 """Text that is tokenised and submitted in one go."""
 GROUPS_AHEAD = 12
@@ -26,6 +28,7 @@ _LINE_BREAKS = re.compile(r"[\r\n]+")
 
 @dataclass
 class _Text:
+    number: int
     text: str
     framing: Framing
     spans: list[Span] = field(default_factory=list)
@@ -76,24 +79,27 @@ class Translator:
 
     def _settings_for(self, framing: Framing) -> SearchSettings:
         if framing.forced not in self._settings:
-            stored = self.checkpoint.search_defaults | {"max_new_tokens": None}  # the limit follows each input's length
+            stored = dict(self.checkpoint.search_defaults)
+            stored.pop("max_new_tokens", None)  # the limit follows each input's length
             forced = [*(framing.forced or stored.get("forced_tokens", ())), *(self.options.get("forced_tokens") or ())]
             not_empty = {} if self.plain else {"min_new_tokens": len(forced) + 1}
             layers = (DEFAULTS, not_empty, stored, self.options, {"forced_tokens": forced})
             self._settings[framing.forced] = settings_for(self.checkpoint, *layers)
         return self._settings[framing.forced]
 
-    def _prepared(self, group: list[str]) -> list[_Text]:
+    def _prepared(self, group: list[tuple[int, str]]) -> list[_Text]:
         texts = []
-        for line in group:
+        for number, line in group:
             typed, rest = self.checkpoint.prompts.typed_tag(line)
-            texts.append(_Text(rest, self._framing(typed or self.target) if line.strip() else Framing()))
+            with _naming(number):
+                texts.append(_Text(number, rest, self._framing(typed or self.target) if line.strip() else Framing()))
         parts = [(text, span) for text in texts for span in self._spans(text)]
         sources = encode(
             self.checkpoint, [text.framing for text, _ in parts], [text.text[a:b] for text, (a, b) in parts]
         )
         for (text, span), source in zip(parts, sources, strict=True):
-            self._add(text, span, source)
+            with _naming(text.number):
+                self._add(text, span, source)
         return texts
 
     def _spans(self, text: _Text) -> list[Span]:
@@ -135,15 +141,24 @@ class Translator:
         return replace(outputs[0], alternatives=tuple(outputs[1:]))
 
 
-def _groups(texts: Iterable[str]) -> Iterator[list[str]]:
+def _groups(texts: Iterable[str]) -> Iterator[list[tuple[int, str]]]:
     group, size = [], 0
-    for text in texts:
-        group.append(check_text(text))
+    for number, text in enumerate(texts, 1):
+        with _naming(number):
+            group.append((number, check_text(text)))
         size += len(text) + 16
         if size >= GROUP_CHARACTERS:
             yield group
             group, size = [], 0
     yield group
+
+
+@contextmanager
+def _naming(number: int) -> Iterator[None]:
+    try:
+        yield
+    except DijiError as error:
+        raise DijiError(f"line {number}: {error}") from None
 
 
 def _is_done(texts: list[_Text]) -> bool:

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
+from itertools import chain
 
 from babel.core import Locale, get_global
 
@@ -22,17 +23,17 @@ class Language:
         return _names().get(self.code, self.code)
 
 
-@cache
+@lru_cache(1024)
 def identify(label: str) -> Language:
     """Any label gives a language; one that nobody knows just equals no other."""
-    by_name = {name.lower(): code for code, name in _names().items()}
     lowered = label.strip().lower()
-    lowered = lowered if lowered in _names() else by_name.get(lowered, lowered)
+    lowered = lowered if lowered in _names() else _codes().get(lowered, lowered)
     code, *parts = lowered.replace("-", "_").split("_")
     code, *implied = get_global("language_aliases").get(code, code).split("_")
     code, parts, likely = _SAME_AS.get(code, code), [*parts, *implied], get_global("likely_subtags")
     usual = next((likely[key] for key in (*(f"{code}_{part.upper()}" for part in parts), code) if key in likely), "")
-    return Language(code, next((part.title() for part in [*parts, *usual.split("_")[1:]] if len(part) == 4), None))
+    script = next((part.title() for part in [*parts, *usual.split("_")[1:]] if len(part) == 4), None)
+    return Language(code, "Kore" if script == "Hang" else script)  # two names for Korean as it is written
 
 
 def is_known(label: str) -> bool:
@@ -47,14 +48,20 @@ def english_name(label: str) -> str:
     return identify(label).name
 
 
-def find(label: str, offered: Iterable[str]) -> str | None:
-    """Which of a model's own labels stands for this language."""
-    offered = sorted(offered, key=len)
-    spelt = label.strip().lower().replace("-", "_")
-    exact = (own for own in offered if own.lower() == spelt)
-    return next(exact, None) or next((own for own in offered if identify(own) == identify(label)), None)
+def find(label: str, offered: Iterable[str], any_script: bool = False) -> str | None:
+    """Which of a model's own labels stands for this language. A reader of one script may well read the other."""
+    offered, wanted = sorted(offered, key=len), identify(label)
+    spelt = (own for own in offered if own.lower() == label.strip().lower().replace("-", "_"))
+    same = (own for own in offered if identify(own) == wanted)
+    related = (own for own in offered if any_script and identify(own).code == wanted.code)
+    return next(chain(spelt, same, related), None)
 
 
 @cache
 def _names() -> dict[str, str]:
     return dict(Locale("en").languages)
+
+
+@cache
+def _codes() -> dict[str, str]:
+    return {name.lower(): code.lower() for code, name in _names().items()}

@@ -38,6 +38,7 @@ def halves(text: str, start: int, end: int) -> list[Span]:
     middle, margin = (start + end) // 2, (end - start) // 4
     breaks = ([found.end() for found in pattern.finditer(text, start + margin, end - margin)] for pattern in _BREAKS)
     cut = min(next(filter(None, breaks), [middle]), key=lambda place: abs(place - middle))
+    cut = min(cut, end - 1)
     return [trimmed(text, start, cut), trimmed(text, cut, end)]
 
 

@@ -56,8 +56,7 @@ class JsonTokenizer:
         return dict(self.backend.get_vocab())
 
     def id_of(self, token: str) -> int | None:
-        found: int | None = self.backend.token_to_id(token)
-        return found
+        return self.backend.token_to_id(token)
 
 
 class PieceTokenizer:
@@ -73,7 +72,7 @@ class PieceTokenizer:
     ) -> None:
         self.model, self.tidy = sentencepiece.SentencePieceProcessor(model_proto=model.read_bytes()), tidy
         self.ids = vocabulary or {self.model.id_to_piece(number): number for number in range(len(self.model))}
-        self.unknown = self.ids["<unk>"]
+        self.unknown: int | None = self.ids["<unk>"]
         self.pieces = {
             number: piece for piece, number in (target_vocabulary or self.ids).items() if piece not in special
         }

@@ -1,9 +1,13 @@
 """Compiles the kernels on first use, and keeps them on disk."""
 
 import logging
+import os
+import shutil
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
+from pathlib import Path
 
 import numba
 
@@ -11,31 +15,43 @@ from diji.engines.cpu.kernels import interpreter
 from diji.engines.cpu.kernels.target import PROCESSOR, TARGET
 from diji.storage import cache_folder, digest, source_digest
 
+Entry = Callable[[int, int, int], int]
+
 log = logging.getLogger(__name__)
 _lock = threading.Lock()
-SIGNATURE = (numba.int64,) * 3
 
 
-def entry_point() -> Callable[[int, int, int], int]:
+def entry_point() -> Entry:
     """`interpreter.enter`, compiled. It runs without the interpreter lock."""
     with _lock:
         return _compiled()
 
 
 @cache
-def _compiled() -> Callable[[int, int, int], int]:
-    # Numba notices a change only in the file of the cached function, so the folder's name covers the rest.
-    folder = cache_folder("kernels") / digest(
-        source_digest("engines/cpu/kernels", "search"), PROCESSOR, numba.__version__
-    )
-    if not any(folder.rglob("*.nbc")):
-        log.info("compiling the CPU kernels for %s; this takes a few seconds, once", TARGET.name)
+def _compiled() -> Entry:
+    # Numba watches only the file of the cached function, so the folder's name covers the other sources.
+    sources = source_digest("engines/cpu/kernels", "search"), Path(interpreter.__file__).stat().st_mtime
+    folder = cache_folder("kernels") / digest(sources, PROCESSOR, numba.__version__)
+    if any(folder.rglob("*.nbc")):
+        try:
+            return _compile(folder)
+        except Exception:  # unpickling a damaged file can raise anything
+            shutil.rmtree(folder, ignore_errors=True)
+    log.info("compiling the CPU kernels for %s; this takes a few seconds, once", TARGET.name)
+    with suppress(OSError):
+        folder.mkdir(parents=True, exist_ok=True)
+        if os.access(folder, os.W_OK):
+            return _compile(folder)
+    return _compile(None)
+
+
+def _compile(folder: Path | None) -> Entry:
     usual_folder, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
     try:
-        function = numba.njit(nogil=True, cache=True, error_model="numpy", no_cfunc_wrapper=True, _nrt=False)(
-            interpreter.enter
-        )
+        options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
+        function = numba.njit(cache=folder is not None, **options)(interpreter.enter)
     finally:
         numba.config.CACHE_DIR = usual_folder
-    compiled: Callable[[int, int, int], int] = function.compile(SIGNATURE)
-    return compiled
+    function.compile((numba.int64,) * 3)
+    function.disable_compile()
+    return function

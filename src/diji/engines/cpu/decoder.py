@@ -1,9 +1,10 @@
 """The CPU engine's pool of slots."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from diji.engines.base import Sequences
 from diji.engines.cpu.kernels import tree
@@ -36,7 +37,16 @@ class CpuDecoder:
         self.tokens = np.zeros((slots, width), np.int64)
         self._rows = np.zeros((4, slots * width), np.int64)
         self._runs, self._scratch = np.zeros((slots, len(Run._fields)), np.int64), np.zeros(width * LANES, np.int32)
-        arrays = (self.table, self.parents, self.slots, self.live, self.tokens, self._scratch, self._runs, *self._rows)
+        arrays: tuple[NDArray[Any], ...] = (
+            self.table,
+            self.parents,
+            self.slots,
+            self.live,
+            self.tokens,
+            self._scratch,
+            self._runs,
+            *self._rows,
+        )
         limits = (slots, width, stage.program.vocabulary, self.runner.plan.max_length)
         self.addresses = tree.Growth(0, *limits, *map(address, arrays))
         self._growth = np.array(self.addresses, np.int64)
@@ -118,5 +128,5 @@ class CpuDecoder:
             raise ValueError("a step returns at least one candidate")
         shape = (*self.tokens.shape, best)
         found = Candidates(np.zeros(shape, np.int64), np.zeros(shape, np.float32), np.zeros(shape[:2], np.float32))
-        outputs = map(address, (found.tokens, found.logits, found.rest))
+        outputs = address(found.tokens), address(found.logits), address(found.rest)
         self._results, self._selection = found, Selection(self.addresses.row_places, best, *outputs)

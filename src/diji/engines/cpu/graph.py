@@ -56,6 +56,8 @@ class Norm(Node):
 class Linear(Node):
     weight: Tensor
     bias: Tensor | None
+    factor: float
+    """On the input."""
 
 
 @dataclass(eq=False)
@@ -166,7 +168,7 @@ class Symbol:
             case (dots, Tensor() as order) if dots is ... and order.shape == self.shape:
                 starts = torch.arange(0, self.node.width, len(order))[:, None]
                 return self.then(Shuffle((self.plain(),), self.node.width, (starts + order % len(order)).flatten()))
-        _refuse("this indexing")
+        return _refuse("this indexing")
 
     def __add__(self, other: Any) -> "Symbol":
         return self._combine(isa.ADD, other)
@@ -210,7 +212,7 @@ def _embedding(tokens: Symbol, weight: Tensor, max_norm: float | None = None, **
 def _linear(x: Symbol, weight: Tensor, bias: Tensor | None = None) -> Symbol:
     if x.d_k:
         _refuse("a linear layer on each head")
-    return x.then(Linear((x.node,), len(weight), weight if x.factor == 1 else weight * x.factor, bias))
+    return x.then(Linear((x.node,), len(weight), weight, bias, x.factor))
 
 
 def _norm(centre: bool) -> Callable[..., Symbol]:

@@ -145,7 +145,9 @@ class Lowering:
         self.instructions.append(isa.Quantise(integers, floats, source.width, self.constants.vector(balance)))
         offsets, start = [], 0
         for node in group:
-            offsets.append(add_panels(self.constants.weights, node.weight, node.bias, balance, aligned=node is first))
+            offsets.append(
+                add_panels(self.constants.weights, node.weight, node.bias, balance / node.factor, aligned=node is first)
+            )
             self._place(node, place=Place(target, start))
             start += 4 * padded(node.width)
         if first is self.head:

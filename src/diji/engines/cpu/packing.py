@@ -62,7 +62,7 @@ def balance_for(weights: Sequence[Tensor], input_sizes: Tensor | None) -> Tensor
     ).norm(dim=0)
     sizes = torch.ones_like(weight_sizes) if input_sizes is None else input_sizes
     balance = (_relative(weight_sizes) / _relative(sizes)).sqrt()
-    signs = np.random.default_rng(0).choice(np.float32([-1, 1]), len(balance))
+    signs = np.random.default_rng(0).choice(np.array([-1, 1], np.float32), len(balance))
     return balance * torch.from_numpy(signs)
 
 

@@ -143,7 +143,7 @@ def _mask(
         score = where((positions < latest) & (positions > position - op.behind), score, splat(HIDDEN))
         store(scores, entry * QUERIES, score)
         best = maximum(best, score)
-    return largest(best)  # type: ignore[no-any-return]
+    return largest(best)
 
 
 @kernel
@@ -163,7 +163,7 @@ def _soften(address: int, top: float, view: View, start: int, shown: int) -> flo
             store_first(floats(shown), entry, view.entries - entry, weight)
     for entry in range(start, view.entries, LANES):
         store_low_shorts(address + 4 * entry * QUERIES, rounded(load(scores, entry * QUERIES), 32767 / size))
-    return size / (32767 * whole)  # type: ignore[no-any-return]
+    return size / (32767 * whole)
 
 
 @kernel

@@ -71,7 +71,7 @@ def magnitude(source: Pointer, count: int) -> float:
     sizes = splat(1e-15)
     for i in range(0, count, LANES):
         sizes = maximum(sizes, absolute(load_first(source, i, count - i)))
-    return largest(sizes)  # type: ignore[no-any-return]
+    return largest(sizes)
 
 
 @kernel

@@ -109,7 +109,7 @@ def _is_ready(step: Growth) -> bool:
 
 @kernel
 def grow(address: int) -> int:
-    """Lay out a step, and return its number of rows: 0, with nothing changed, if a slot needs pages or an index is bad."""
+    """Lay out a step and return its rows: 0, with nothing changed, if a slot needs pages or an index is bad."""
     step, row = read_growth(address), 0
     if not _is_ready(step):
         return 0

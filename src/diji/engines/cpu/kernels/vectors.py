@@ -6,7 +6,7 @@ arithmetic, so a row's result never depends on which rows or threads run beside 
 
 import operator
 from collections.abc import Callable
-from typing import Any, ParamSpec, TypeVar, cast
+from typing import Any, ParamSpec, TypeAlias, TypeVar, cast
 
 from llvmlite import ir
 from numba import njit, types
@@ -16,7 +16,11 @@ from numba.extending import lower_builtin, models, register_model
 
 from diji.engines.cpu.kernels.target import LANES, TARGET
 
-Vector = Pointer = Value = Builder = Any
+# What Numba infers in a kernel, and what llvmlite passes to a primitive.
+Vector: TypeAlias = Any
+Pointer: TypeAlias = Any
+Value: TypeAlias = Any
+Builder: TypeAlias = Any
 Arguments = ParamSpec("Arguments")
 Returned = TypeVar("Returned")
 

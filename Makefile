@@ -1,0 +1,29 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test benchmark
+
+demo: .venv/installed
+	$(BIN)/diji translate google-t5/t5-small --from en --to de \
+		"The house is wonderful. It stands on a hill above the town, and from the garden you can see the river."
+
+test: .venv/installed-test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/pytest -q
+
+benchmark: .venv/installed-benchmark
+	$(BIN)/python benchmarks/run.py --data $(or $(DATA),$(error set DATA to the folder that docs/benchmarks.md describes))
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/installed: pyproject.toml constraints.txt | $(BIN)/python
+	$(BIN)/python -m pip install --constraint constraints.txt --editable .
+	touch $@
+
+.venv/installed-%: pyproject.toml constraints.txt | $(BIN)/python
+	$(BIN)/python -m pip install --constraint constraints.txt --editable ".[$*]"
+	touch $@
