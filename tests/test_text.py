@@ -82,8 +82,10 @@ def test_sentences(text, expected):
 
 
 @given(prose)
-def test_splitting_loses_only_white_space(text):
-    assert "".join("".join(text[start:end] for start, end in sentences(text, "en")).split()) == "".join(text.split())
+def test_splitting_leaves_out_only_white_space_and_emoji(text):
+    assert "".join("".join(text[start:end] for start, end in sentences(text, "en")).split()) == "".join(
+        text.replace("🎉", "").split()
+    )
 
 
 @given(prose.map(str.strip).filter(lambda text: len(text) > 1))

@@ -33,6 +33,11 @@ def test_sentences_are_translated_alone_and_keep_their_spacing(model):
     assert model.translate("  Dr. Lee left.   It rained.\n\nWe stayed. ").text == f"  {a}   {b}\n\n{c} "
 
 
+def test_emoji_and_the_text_after_them_survive(model):
+    a, b = (output.text for output in model.translate(["We won", "Dinner is at eight."]))
+    assert model.translate("We won 🎉 Dinner is at eight.👩‍🔧❤️").text == f"{a} 🎉 {b}👩‍🔧❤️"
+
+
 def test_a_line_without_letters_is_copied(model):
     lines = ["", "   ", "-", "…", "12.45 €", "🎉"]
     assert [output.text for output in model.translate(["a", *lines])][1:] == lines

@@ -18,7 +18,7 @@ app = Typer(
 )
 
 
-@app.command(epilog='Example: diji translate google-t5/t5-small "It rained." --from en --to de')
+@app.command(epilog='Example: diji translate google-t5/t5-small "Thank you." --from en --to de')
 def translate(
     model: options.Model,
     text: Annotated[str | None, Argument(help="With neither this nor -i, standard input is read.")] = None,

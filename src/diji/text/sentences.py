@@ -8,7 +8,9 @@ import sentencex
 
 Span = tuple[int, int]
 
-_PARAGRAPH = re.compile(r"[^\n\r\v\f\x85\u2028\u2029]+")
+_LINE_BREAKS = r"\n\r\v\f\x85\u2028\u2029"
+_EMOJI = r"[\u2600-\u27bf\u2b50\U0001f000-\U0001faff][\u200d\ufe0f\U000e0020-\U000e007f]*"
+_STOP = re.compile(f"[{_LINE_BREAKS}]|{_EMOJI}")
 _BREAKS = [re.compile(pattern) for pattern in (r"[.!?]\s+|[。！？]", r"[;:]\s+|[；：]", r",\s+|[，、]", r"\s+")]
 _UNSPACED = re.compile(r"[\u0e00-\u0eff\u3000-\u30ff\u3400-\u9fff\uff00-\uffef]")
 """Scripts, and their punctuation, that put no space between sentences or words."""
@@ -26,10 +28,14 @@ def trimmed(text: str, start: int, end: int) -> Span:
 
 
 def sentences(text: str, language: str) -> Iterator[Span]:
-    """Spans that hold everything but the white space between sentences. A line break always ends one."""
-    for paragraph in _PARAGRAPH.finditer(text):
-        starts = [found["start_index"] for found in sentencex.get_sentence_boundaries(language, paragraph[0])]
-        cuts = [paragraph.start() + start for start in (0, *starts[1:], len(paragraph[0]))]
+    """Spans that hold all but the white space between sentences, and emoji.
+
+    A line break always ends a sentence. So does an emoji, which people use as a full stop and models drop.
+    """
+    edges = [0, *(edge for stop in _STOP.finditer(text) for edge in stop.span()), len(text)]
+    for start, end in zip(edges[::2], edges[1::2], strict=True):
+        found = sentencex.get_sentence_boundaries(language, text[start:end])
+        cuts = [start, *(start + sentence["start_index"] for sentence in found[1:]), end]
         yield from (span for span in (trimmed(text, *cut) for cut in pairwise(cuts)) if span[0] < span[1])
 
 
@@ -44,7 +50,8 @@ def halves(text: str, start: int, end: int) -> list[Span]:
 
 def rejoin(text: str, spans: Sequence[Span], replacements: Sequence[str]) -> str:
     """Replace each span. Sentences that touched, as in Chinese, get a space if their new script needs one."""
-    parts, done = [], 0
+    parts: list[str] = []
+    done = 0
     for (start, end), replacement in zip(spans, replacements, strict=True):
         gap = text[done:start]
         if parts and not gap and parts[-1] and replacement and not _UNSPACED.search(parts[-1][-1] + replacement[0]):

@@ -44,7 +44,7 @@ SLOT_BYTES = 8 * len(Slot._fields)
 class Growth(NamedTuple):
     """One step's beams, and where to write the rows and runs that they become."""
 
-    count: int
+    running: int  # how many slots take part
     slot_count: int
     width: int
     vocabulary: int
@@ -53,7 +53,7 @@ class Growth(NamedTuple):
     parents: int  # (slot_count, width)
     slots: int
     live: int
-    tokens: int  # (count, width)
+    tokens: int  # (running, width)
     scratch: int  # 4 * width * LANES bytes
     runs: int
     row_tokens: int
@@ -94,7 +94,7 @@ def _branch(slot: Pointer, parents: Pointer, live: int, entries: Pointer, scratc
 @kernel
 def _is_ready(step: Growth) -> bool:
     previous = -1
-    for index in range(step.count):
+    for index in range(step.running):
         number, live = longs(step.slots)[index], longs(step.live)[index]
         if not (previous < number < step.slot_count and 0 < live <= step.width):
             return False
@@ -113,7 +113,7 @@ def grow(address: int) -> int:
     step, row = read_growth(address), 0
     if not _is_ready(step):
         return 0
-    for index in range(step.count):
+    for index in range(step.running):
         number, live = longs(step.slots)[index], longs(step.live)[index]
         slot, entries = longs(step.table + number * SLOT_BYTES), longs(step.row_entries + 8 * row)
         parents = longs(step.parents + 8 * number * step.width)
