@@ -84,7 +84,7 @@ def test_evaluate_equals_the_sacrebleu_command(run, tmp_path):
         ("translate MODEL -i two -o no/folder", "cannot write"),
         ("translate MODEL hello -i two", "two inputs"),
         ("translate MODEL hello --to fr -o two", "writes only de"),
-        ("translate MODEL hello --beam 0", "beam=0"),
+        ("translate MODEL hello --beam 0 -o out.gz", "beam=0"),
         ("translate MODEL hello --beam wide", "--beam"),
         ("translate MODEL hello --baem 2", "--baem"),
         ("translate ./no/such/folder hello", "no folder"),

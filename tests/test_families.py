@@ -80,7 +80,7 @@ def test_sharded_and_pickled_weights(name, folders, tmp_path):
     torch.save(reference.model.state_dict(), tmp_path / "pickled/pytorch_model.bin")
     assert len(Checkpoint(tmp_path / "sharded").weight_files) > 2
     assert logits_of(tmp_path / "sharded").equal(logits_of(folders(name)))
-    assert logits_of(tmp_path / "pickled").equal(logits_of(folders(name)))
+    assert logits_of(tmp_path / "pickled").allclose(logits_of(folders(name)), atol=1e-5)
     module = Checkpoint(tmp_path / "pickled").load_module()
     assert (module.output.weight is module.encoder.embedding.weight) == (name != "flan")
 
@@ -91,6 +91,37 @@ def test_a_tokenizer_without_tokenizer_json(name, folders, tmp_path):
     new, old = Checkpoint(folders(name)).tokenizer, Checkpoint(older).tokenizer
     assert old.encode(ENGLISH) == new.encode(ENGLISH)
     assert [old.decode(ids) for ids in old.encode(ENGLISH)] == ENGLISH
+
+
+def test_stored_marian_positions_are_used(folders, tmp_path):
+    reference = Reference("marian", folders("marian"))
+    shutil.copytree(folders("marian"), tmp_path, dirs_exist_ok=True, ignore=shutil.ignore_patterns("model.safetensors"))
+    reference.model.model.decoder.embed_positions.weight.data *= 3
+    torch.save(reference.model.state_dict(), tmp_path / "pytorch_model.bin")
+    expected = reference.model(torch.tensor([[5, 9, 20, 1]]), decoder_input_ids=torch.tensor([[0, 7, 8]])).logits
+    assert logits_of(tmp_path).allclose(expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("content", [b"", b"hello world", b"version https://git-lfs.github.com/spec/v1"])
+def test_a_bin_file_that_is_no_checkpoint(content, folders, tmp_path):
+    shutil.copytree(folders("t5"), tmp_path, dirs_exist_ok=True, ignore=shutil.ignore_patterns("model.safetensors"))
+    (tmp_path / "pytorch_model.bin").write_bytes(content)
+    with pytest.raises(DijiError, match="download it again"):
+        diji.load(tmp_path)
+
+
+def test_a_t5_with_another_kind_of_tokenizer_is_refused(folders, tmp_path):
+    shutil.copytree(folders("t5"), tmp_path, dirs_exist_ok=True)
+    shutil.copy(folders("bart") / "tokenizer.json", tmp_path)
+    with pytest.raises(DijiError, match="BPE tokenizer"):
+        diji.load(tmp_path)
+
+
+def test_a_prefix_replaces_the_language_prompt(folders):
+    model, prefix = diji.load(folders("t5")), "translate German to English: "
+    assert model.translate("Hund", "de", "en", prefix=prefix, beam=1, plain=True, max_new_tokens=9) == model.generate(
+        prefix + "Hund", max_new_tokens=9
+    )
 
 
 def test_pickled_code_does_not_run(folders, tmp_path):

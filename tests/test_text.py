@@ -1,18 +1,19 @@
 import gzip
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from diji import DijiError
 from diji.text import lines
+from diji.text.languages import english_name, find
 from diji.text.lines import read_lines, write_lines
 from diji.text.sentences import halves, rejoin, sentences
 
 LINES = ["Grüße, 猫", "", "a lone\rreturn and a\u2028separator", "  spaced  "]
 TEXT = "\n".join(LINES)
 prose = st.lists(
-    st.sampled_from(["Dr.", "It", "rained", ".", "!", " ", "  ", "\n", "\r", "。", "猫", '"', "🎉", ",", "\u00a0"])
+    st.sampled_from(["Dr.", "C", "It", "rained", ".", "!", " ", "  ", "\n", "\r", "。", "猫", '"', "🎉", ",", "\u00a0"])
 ).map("".join)
 
 
@@ -74,6 +75,17 @@ def test_a_failed_write_keeps_both_the_old_file_and_the_new_work(tmp_path):
         ("Dr. Lee left. It rained.  We stayed.", ["Dr. Lee left.", "It rained.", "We stayed."]),
         ("It costs €12.45. Really?", ["It costs €12.45.", "Really?"]),
         ("下雨了。我们留下了！", ["下雨了。", "我们留下了！"]),
+        ("Take vitamin C\u00a0! Then rest.", ["Take vitamin C\u00a0!", "Then rest."]),
+        (
+            "He is 5'11\" tall. It rained. She is 5'2\" tall.",
+            ["He is 5'11\" tall.", "It rained.", "She is 5'2\" tall."],
+        ),
+        (
+            '"Why?" he asked. "It rained. We stayed." So be it.',
+            ['"Why?" he asked.', '"It rained.', 'We stayed."', "So be it."],
+        ),
+        ("他说：“下雨了。”“好。”", ["他说：“下雨了。”", "“好。”"]),
+        ("I ❤️ New York. Press the ✓ button. 🎉", ["I ❤️ New York.", "Press the ✓ button."]),
         (" A title\nand a line ", ["A title", "and a line"]),
     ],
 )
@@ -82,10 +94,39 @@ def test_sentences(text, expected):
 
 
 @given(prose)
+@settings(max_examples=300)
+@example("Take vitamin C\u00a0. Then rest.")
 def test_splitting_leaves_out_only_white_space_and_emoji(text):
-    assert "".join("".join(text[start:end] for start, end in sentences(text, "en")).split()) == "".join(
-        text.replace("🎉", "").split()
-    )
+    kept = "".join(text[start:end] for start, end in sentences(text, "en"))
+    assert "".join(kept.replace("🎉", "").split()) == "".join(text.replace("🎉", "").split())
+
+
+@pytest.mark.parametrize("sentence", ["他走了。", "Dr. Lee left early. "])
+def test_a_long_text_splits_as_a_short_one_does(sentence):
+    text = sentence * 3000
+    assert [text[start:end] for start, end in sentences(text, "en")] == [sentence.strip()] * 3000
+
+
+@pytest.mark.parametrize(
+    ("label", "offered", "expected"),
+    [
+        ("Bengali", ["ben_Beng"], "ben_Beng"),
+        ("Dari", ["pes_Arab", "prs_Arab"], "prs_Arab"),
+        ("fa", ["prs_Arab", "pes_Arab"], "pes_Arab"),
+        ("pt-BR", ["por", "pob"], "pob"),
+        ("Brazilian Portuguese", ["pt", "pt_BR"], "pt_BR"),
+        ("pt", ["pob", "por"], "por"),
+        ("zh-TW", ["zh"], None),
+        ("id", ["msa"], None),
+    ],
+)
+def test_the_closest_label_is_found(label, offered, expected):
+    assert find(label, offered) == expected
+
+
+def test_a_model_reads_more_than_it_writes():
+    assert [find(label, ["sh", "zho"], to_read=True) for label in ("hr", "zh-TW", "fr")] == ["sh", "zho", None]
+    assert [english_name(label) for label in ("zh", "zh-TW")] == ["Chinese", "Traditional Chinese"]
 
 
 @given(prose.map(str.strip).filter(lambda text: len(text) > 1))

@@ -1,4 +1,6 @@
 import itertools
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -89,6 +91,28 @@ def test_an_endless_stream_is_read_only_a_little_ahead_and_stops_when_closed(mod
         if thread.name.startswith("diji"):
             thread.join(10)
             assert not thread.is_alive()
+
+
+def test_a_half_read_stream_is_dropped_at_exit(model):
+    script = f"""
+import atexit
+atexit.register(lambda: print(any(result.cancelled() for result in results)))
+import diji
+model = diji.load({str(model.checkpoint.files.folder)!r})
+results, submit = [], model.scheduler.submit
+model.scheduler.submit = lambda requests: (results.extend(made := submit(requests)), made)[1]
+stream = model.translator(min_new_tokens=300).stream(["A dog runs."] * 99999)
+next(stream)"""
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True, check=True).stdout == b"True\n"
+
+
+def test_lines_are_counted_across_streams_and_a_string_is_no_stream(model):
+    translator = model.translator()
+    list(translator.stream(["OK", "OK"]))
+    with pytest.raises(DijiError, match="line 3"):
+        list(translator.stream([None]))
+    with pytest.raises(DijiError, match="not one string"):
+        model.evaluate("Hello", "Hallo")
 
 
 def test_one_model_serves_several_threads(model):

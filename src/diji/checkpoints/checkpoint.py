@@ -25,11 +25,13 @@ class Checkpoint:
         self.family = FAMILIES[kind]
         with _reading(f"the configuration of {name}"):
             refuse_unless(stored, {"quantization_config": None, "auto_map": None, "pruned_heads": {}})
+            generation = files.json("generation_config.json") or self.family.defaults | stored
             stored = self.family.defaults | {key: value for key, value in stored.items() if value is not None}
             self.config = self.family.config(stored)
-            generation = files.json("generation_config.json") or stored
-            ids = {key: generation.get(key, stored.get(key)) for key in ("decoder_start_token_id", "eos_token_id")}
-            self.start_token = int(ids["decoder_start_token_id"] or 0)
+            ids = {
+                key: stored[key] for key in ("decoder_start_token_id", "eos_token_id") if generation.get(key) is None
+            }
+            self.start_token = int((generation | ids)["decoder_start_token_id"])
             self.search_defaults = search_defaults(generation | ids)
         with _reading(f"the tokenizer of {name}"):
             self.tokenizer = self.family.tokenizer(files)

@@ -15,17 +15,19 @@ MAX_JSON_BYTES = 64 << 20
 class ModelFiles:
     def __init__(self, name: str | Path) -> None:
         self.name, self.folder = str(name), Path(name).expanduser()
-        self._on_hub: list[str] = []
+        self._on_hub: list[str] | None = []  # None if the hub would not say
         if self.folder.is_file():
             raise DijiError(f"{name} is a file: give the model's folder, or its name on the Hugging Face hub")
         if not self.folder.is_dir():
-            self.folder = self._download(CONFIG).parent
+            if (config := self._download(CONFIG)) is None:
+                raise DijiError(f"{name} on the hub has no {CONFIG}: give a model in Hugging Face's format")
+            self.folder = config.parent
             self._on_hub = self._listing()
 
     def find(self, file: str) -> Path | None:
         if (path := self.folder / file).is_file():
             return path
-        return self._download(file, revision=self.folder.name) if file in self._on_hub else None
+        return self._download(file, self.folder.name) if self._on_hub is None or file in self._on_hub else None
 
     def require(self, file: str) -> Path:
         if (path := self.find(file)) is None:
@@ -46,17 +48,20 @@ class ModelFiles:
             raise DijiError(f"{path} does not hold a JSON object: mend it, or download it again")
         return content
 
-    def _download(self, file: str, revision: str | None = None) -> Path:
+    def _download(self, file: str, revision: str | None = None) -> Path | None:
         from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
 
         try:
             cached = try_to_load_from_cache(self.name, file, revision=revision)
-            return Path(cached if isinstance(cached, str) else hf_hub_download(self.name, file, revision=revision))
+            found = cached or hf_hub_download(self.name, file, revision=revision)
+            return Path(found) if isinstance(found, str) else None  # the cache also notes files that do not exist
+        except errors.RemoteEntryNotFoundError:
+            return None
         except errors.HFValidationError:
             raise DijiError(f"there is no folder {self.name}, and that is no hub name: check the path") from None
         except errors.GatedRepoError:
             raise DijiError(f"{self.name} is gated: accept its terms on the hub, then run `hf auth login`") from None
-        except (errors.RepositoryNotFoundError, errors.RemoteEntryNotFoundError):
+        except errors.RepositoryNotFoundError:
             raise DijiError(f"{self.name} is neither a folder nor a model on the hub: check the spelling") from None
         except (OSError, _network_error()) as error:
             cause = str(error.__cause__ or error).strip().partition("\n")[0]
@@ -64,17 +69,19 @@ class ModelFiles:
                 f"cannot download {file} of {self.name} ({cause}): check the name and the network"
             ) from None
 
-    def _listing(self) -> list[str]:
+    def _listing(self) -> list[str] | None:
         """Which files the hub has for this commit. Remembering that lets a downloaded model load with no network."""
         remembered = cache_folder("hub") / digest(self.name, self.folder.name)
         with suppress(OSError, ValueError):
             return list(json.loads(remembered.read_bytes()))
-        from huggingface_hub import list_repo_files
+        from huggingface_hub import errors, list_repo_files
 
         try:
             names = list_repo_files(self.name, revision=self.folder.name)
+        except errors.OfflineModeIsEnabled:
+            return []  # the user says that what is downloaded is all there is
         except (OSError, _network_error()):
-            return []  # offline, so what is already downloaded is all there is
+            return None
         write_cached(remembered, [json.dumps(names).encode()])
         return names
 

@@ -36,7 +36,9 @@ class Prompts:
 
     def for_translating(self, source: str | None, target: str | None) -> Framing:
         if source or target:
-            self.refuse(source, target, "takes no languages, so leave them out if it was trained to translate")
+            self.refuse(
+                source, target, "takes no languages that diji knows how to name (leave them out, or give --prefix)"
+            )
         return self.plain
 
     def typical(self) -> Framing:
@@ -101,7 +103,7 @@ class TargetTagPrompts(Prompts):
     tags: Mapping[str, int]
 
     def for_translating(self, source: str | None, target: str | None) -> Framing:
-        if source and _closed(self.sources) and not find(source, self.sources, any_script=True):
+        if source and _closed(self.sources) and not find(source, self.sources, to_read=True):
             self.refuse(source, target, f"reads only {', '.join(self.sources)}")
         source = source or _only(self.sources)
         if not target:
@@ -110,7 +112,7 @@ class TargetTagPrompts(Prompts):
             return replace(self.plain, before=tuple(self.tags.values()), source=source, target=_only(self.targets))
         if tag := find(target, self.tags):
             return replace(self.plain, before=(self.tags[tag],), source=source, target=target)
-        if self.tags or (_closed(self.targets) and not find(target, self.targets)):
+        if self.tags or (self.targets and not find(target, self.targets)):
             self.refuse(source, target, f"writes only {', '.join(sorted(self.tags or self.targets))}")
         return replace(self.plain, source=source, target=target)
 
@@ -136,7 +138,7 @@ class PairTagPrompts(Prompts):
     def for_translating(self, source: str | None, target: str | None) -> Framing:
         if not source or not target:
             raise DijiError(f"{self.name} must be told both languages: give --from and --to (source=, target=)")
-        source_tag, target_tag = find(source, self.tags, any_script=True), find(target, self.tags)
+        source_tag, target_tag = find(source, self.tags, to_read=True), find(target, self.tags)
         if not source_tag or not target_tag:
             self.refuse(source, target, f"has no tag for {target if source_tag else source}")
         framing = replace(self.plain, forced=(self.tags[target_tag],), source=source, target=target)

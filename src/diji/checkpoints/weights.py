@@ -20,11 +20,10 @@ def read_tensors(path: Path) -> dict[str, Tensor]:
             return safetensors.torch.load_file(path)
         tensors = torch.load(path, map_location="cpu", weights_only=True)
     except pickle.UnpicklingError:
-        raise DijiError(
-            f"{path} holds more than tensors, and diji runs no code from a model: use safetensors"
-        ) from None
-    except (safetensors.SafetensorError, RuntimeError, EOFError, OSError) as error:
-        cause = str(error).partition("\n")[0].partition(". ")[0]
+        cause = "is incomplete, or holds more than tensors, and diji runs no code from a model"
+        raise DijiError(f"{path} {cause}: download it again, or use safetensors") from None
+    except Exception as error:  # unpickling a damaged file can raise anything
+        cause = str(error).partition("\n")[0].partition(". ")[0] or type(error).__name__
         raise DijiError(f"{path} is damaged ({cause}): delete it and download it again") from None
     if not isinstance(tensors, dict) or not all(isinstance(value, Tensor) for value in tensors.values()):
         raise DijiError(f"{path} is not a dictionary of tensors: give the model's weights, not a trainer's state")
@@ -36,6 +35,8 @@ def load_module(paths: Sequence[Path], family: Family, config: ModelConfig, dtyp
     names = {ours: theirs.removeprefix(family.prefix) for ours, theirs in family.names(config).items()}
     shared = stored.pop(family.shared_embedding.removeprefix(family.prefix), None)
     config = _tie_as_stored(config, names, stored, shared)
+    if f"{names.get('decoder.positions.table')}.weight" in stored:  # stored sinusoids may have been trained since
+        config = config.model_copy(update={"positions": "learned"})
     with torch.device("meta"):
         module = Transformer(config)
     loaded: dict[int, nn.Parameter] = {}

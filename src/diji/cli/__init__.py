@@ -10,6 +10,8 @@ import typer
 from diji.cli.commands import app
 from diji.errors import DijiError
 
+INTERRUPTED = 130
+
 
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -19,11 +21,12 @@ def main() -> None:
     logging.getLogger("diji").addHandler(notices)
     logging.getLogger("diji").setLevel(logging.INFO)
     try:
-        sys.exit(app(prog_name="diji", standalone_mode=False))
+        if app(prog_name="diji", standalone_mode=False) == INTERRUPTED:
+            os._exit(INTERRUPTED)  # the files are closed, and a long input's encoder pass need not be waited for
     except DijiError as error:
         _fail(str(error))
     except typer.TyperException as error:
-        _fail(f"{error.format_message().rstrip('.')}: see `diji --help`")
+        _fail(f"{error.format_message().rstrip('.')}: see `diji --help`, and put -- before a text that starts with -")
     except OSError as error:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python would try the same write again
         _fail(f"{error.filename or 'standard output'}: {error.strerror}")

@@ -26,6 +26,7 @@ def translate(
     output_file: Annotated[Path | None, Option("--output", "-o", help="Write this file.")] = None,
     source: options.Source = None,
     target: options.Target = None,
+    prefix: options.Prefix = None,
     no_split: Annotated[bool, Option("--no-split", help="Take each line as one sentence, as for a test set.")] = False,
     plain: options.Plain = False,
     as_json: options.Json = False,
@@ -45,6 +46,7 @@ def translate(
     from diji.text.lines import read_available, read_lines, write_lines
 
     _check_choices(text, input_file, n_best, as_json)
+    input_file, output_file = _unless_dash(input_file), _unless_dash(output_file)
     if (
         input_file
         and output_file
@@ -70,6 +72,7 @@ def translate(
             target,
             split=not no_split,
             plain=plain,
+            prefix=prefix,
             beam=beam,
             n_best=n_best,
             length_penalty=length_penalty,
@@ -107,7 +110,7 @@ def generate(
     from diji.text.lines import read_text
 
     _check_choices(prompt, input_file, n_best, as_json)
-    prompt = read_text(input_file, encoding) if prompt is None else prompt
+    prompt = read_text(_unless_dash(input_file), encoding) if prompt is None else prompt
     output = diji.load(model, device=device, precision=precision, threads=threads).generate(
         prompt,
         beam=beam,
@@ -129,6 +132,7 @@ def evaluate(
     data: Annotated[list[Path], Argument(help="Two aligned text files: the sources and their references.")],
     source: options.Source = None,
     target: options.Target = None,
+    prefix: options.Prefix = None,
     plain: options.Plain = False,
     as_json: options.Json = False,
     encoding: options.Encoding = "utf-8",
@@ -154,11 +158,16 @@ def evaluate(
         target,
         watch=lambda outputs: with_notices(with_progress(outputs, len(sources))),
         plain=plain,
+        prefix=prefix,
         beam=beam,
         length_penalty=length_penalty,
     )
     table = f"BLEU {scores.bleu:.2f}  {scores.signature}\nchrF {scores.chrf:.2f}  {scores.chrf_signature}"
     print(json.dumps(asdict(scores)) if as_json else table, flush=True)
+
+
+def _unless_dash(path: Path | None) -> Path | None:
+    return None if path == Path("-") else path
 
 
 def _check_choices(text: str | None, input_file: Path | None, n_best: int | None, as_json: bool) -> None:

@@ -8,10 +8,13 @@ from typer import Argument, Option
 MODEL_PANEL, SEARCH_PANEL = "Running the model", "Search"
 
 Model = Annotated[str, Argument(help="A name on the Hugging Face hub, or a folder.", show_default=False)]
-Input = Annotated[Path | None, Option("--input", "-i", help="Read this file, which may be gzipped.")]
+Input = Annotated[
+    Path | None, Option("--input", "-i", help="Read this file, which may be gzipped; - is standard input.")
+]
 Encoding = Annotated[str, Option(help="Of input files that have no byte-order mark.")]
 Source = Annotated[str | None, Option("--from", help="The source language: a code or an English name.")]
 Target = Annotated[str | None, Option("--to", help="The target language.")]
+Prefix = Annotated[str | None, Option(help="Put this before each sentence, in place of the usual language prompt.")]
 Plain = Annotated[bool, Option("--plain", help="Bare search, with no splitting and no safeguards.")]
 Json = Annotated[bool, Option("--json", help="Write JSON, one object a line.")]
 

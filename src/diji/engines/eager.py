@@ -63,13 +63,10 @@ class EagerDecoder:
 
     @torch.no_grad()
     def admit(self, slots: Sequence[int], sources: Sequences, prefixes: Sequences) -> None:
-        if self.memory:
-            source, real = self.engine.padded(sources)
-            _reserve(self.memory, max(slots) + 1, source.shape[1])
-            for stored, new in zip(self.memory, self.stack.project(self.engine.encoded(source, real)), strict=True):
-                stored.keys[list(slots), :, : source.shape[1]] = new.keys
-                stored.values[list(slots), :, : source.shape[1]] = new.values
-            self.source_lengths[list(slots)] = [len(source) for source in sources]
+        # Sources within a factor of two in length go together, so that a long one pads no short one.
+        for size in {len(source).bit_length() for source in sources} if self.memory else ():
+            alike = [index for index, source in enumerate(sources) if len(source).bit_length() == size]
+            self._remember([slots[index] for index in alike], [sources[index] for index in alike])
         for slot, prefix in zip(slots, prefixes, strict=True):
             if len(prefix):
                 self._read(slot, slot + 1, self._tensor(prefix).expand(self.width, -1))
@@ -117,6 +114,13 @@ class EagerDecoder:
 
     def release(self, slots: Sequence[int]) -> None:
         self.lengths[list(slots)] = self.source_lengths[list(slots)] = 0
+
+    def _remember(self, slots: list[int], sources: Sequences) -> None:
+        source, real = self.engine.padded(sources)
+        _reserve(self.memory, max(slots) + 1, source.shape[1])
+        for stored, new in zip(self.memory, self.stack.project(self.engine.encoded(source, real)), strict=True):
+            stored.keys[slots, :, : source.shape[1]], stored.values[slots, :, : source.shape[1]] = new
+        self.source_lengths[slots] = [len(source) for source in sources]
 
     def _read(self, first: int, last: int, tokens: Tensor) -> Tensor:
         """Run `(beams, seq)` new tokens of the slots from `first` up to `last`."""

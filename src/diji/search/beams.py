@@ -1,6 +1,6 @@
 """Beam bookkeeping for a pool of slots. Greedy search is a beam of one.
 
-The state is a few arrays of fixed shape, and only operations that NumPy and PyTorch share touch them,
+The state is a few arrays whose shape seldom changes, and only operations that NumPy and PyTorch share touch them,
 so it can live wherever the candidates do.
 """
 
@@ -13,11 +13,13 @@ import numpy as np
 from diji.search.settings import MAX_END_TOKENS, Hypothesis, Request
 
 Array = Any
+GROWTH = 16
+"""Histories get room for this many more tokens at a time."""
 
 
 class Beams:
     def __init__(self, slots: int, width: int, xp: ModuleType = np, device: str = "cpu") -> None:
-        self.xp, self.device = xp, device
+        self.xp, self.device, self.steps = xp, device, 0
         self.ranks = xp.arange(max(slots, width * (1 + MAX_END_TOKENS)), device=device)
 
         self.beam = self._full((slots,), 0, xp.int64)
@@ -39,7 +41,7 @@ class Beams:
 
     def start(self, slot: int, request: Request) -> None:
         settings, prompt = request.settings, self.xp.asarray(request.prompt, device=self.device)
-        self._reserve(len(prompt) + request.limit)
+        self._reserve(len(prompt) + GROWTH)
         self.beam[slot], self.prompt_length[slot], self.limit[slot] = settings.beam, len(prompt), request.limit
         self.length_penalty[slot] = settings.length_penalty
         ends = [*settings.end_tokens, *[-1] * MAX_END_TOKENS][:MAX_END_TOKENS]
@@ -59,6 +61,9 @@ class Beams:
         best = xp.argsort(-totals, stable=True)[:, : width * (1 + end_count)]
         totals, tokens, parents = totals[rows, best], tokens.reshape(count, -1)[rows, best], best // each
         places = (self.prompt_length + self.written)[column]
+        self.steps += 1
+        if self.steps % GROWTH == 0:
+            self._reserve(int(places.max()) + GROWTH + 1)
         self.written[slots] += 1
         ends = (tokens[:, :, None] == self.end_tokens[column, :end_count]).any(-1)
         ends |= (self.written >= self.limit)[column]

@@ -1,8 +1,10 @@
 """The one loop that every caller shares: a queue of requests, and threads that each drive a running batch."""
 
+import atexit
 import heapq
 import math
 import threading
+import weakref
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
@@ -21,6 +23,7 @@ JOINING_TOKENS = 512
 HELD_TOKENS = 16384
 """Input that a batch holds at once, which bounds its cache."""
 HEAD_START_TOKENS = 256
+"""The most by which a long request overtakes others, in steps' worth of work."""
 
 
 class _Job:
@@ -45,11 +48,13 @@ class Scheduler:
 
     def __init__(self, open_decoder: Callable[[int, int], Decoder], lanes: int, rows: int) -> None:
         self.open_decoder, self.lanes, self.rows = open_decoder, lanes, rows
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self._queue: list[_Job] = []  # a heap
         self._submitted_work = 0
-        self._running_lanes = 0
+        self._unfinished: set[_Job] = set()
+        self._lanes: set[threading.Thread] = set()
         self._unfinished_rows = 0
+        _schedulers.add(self)
 
     def submit(self, requests: Sequence[Request]) -> list[Result]:
         """Safe from any thread. Cancelling a result frees its slot at the next step."""
@@ -57,22 +62,33 @@ class Scheduler:
         with self._lock:
             for job in jobs:
                 # A long request starts early by about its duration, so that results come nearly in order and the
-                # last one does not run alone. Nothing is overtaken by more than HEAD_START_TOKENS steps' work.
+                # last one does not run alone.
                 self._submitted_work += job.tokens * job.rows
                 job.turn = self._submitted_work - min(job.tokens, HEAD_START_TOKENS) * self.rows * self.lanes
                 heapq.heappush(self._queue, job)
+            self._unfinished.update(jobs)
             self._unfinished_rows += _rows(jobs)
             wanted = min(self.lanes, max(1, self._unfinished_rows // LANE_ROWS))
-            while self._queue and self._running_lanes < wanted:
-                self._running_lanes += 1
-                threading.Thread(target=self._lane, name="diji-lane").start()
+            while self._queue and len(self._lanes) < wanted:
+                lane = threading.Thread(target=self._lane, name="diji-lane", daemon=True)
+                lane.start()
+                self._lanes.add(lane)
         return [job.result for job in jobs]
+
+    def cancel_all(self) -> None:
+        """Returns once the lanes have finished the step that they are in."""
+        with self._lock:
+            jobs, lanes = list(self._unfinished), list(self._lanes)
+        for job in jobs:
+            job.result.cancel()
+        for lane in lanes:
+            lane.join()
 
     def _lane(self) -> None:
         while True:
             with self._lock:
                 if not self._queue:
-                    self._running_lanes -= 1
+                    self._lanes.remove(threading.current_thread())
                     return
                 width = self._queue[0].rows
             self._drive(width)
@@ -107,7 +123,7 @@ class Scheduler:
             return []
         taken: list[_Job] = []
         with self._lock:
-            room = min(self.rows, math.ceil(self._unfinished_rows / self._running_lanes)) - _rows(running)
+            room = min(self.rows, math.ceil(self._unfinished_rows / len(self._lanes))) - _rows(running)
             # Requests that join together share one pass of the encoder, so wait until several fit.
             if running and room < min(self.rows // 8, len(self._queue)):
                 return taken
@@ -115,7 +131,7 @@ class Scheduler:
             while self._queue and room > 0 and tokens > 0 and self._queue[0].rows <= width:
                 job = heapq.heappop(self._queue)
                 if job.result.cancelled():
-                    self._unfinished_rows -= job.rows
+                    self._retire([job])
                 else:
                     taken.append(job)
                     room, tokens = room - job.rows, tokens - job.tokens
@@ -123,7 +139,18 @@ class Scheduler:
 
     def _retire(self, jobs: list[_Job]) -> None:
         with self._lock:
+            self._unfinished.difference_update(jobs)
             self._unfinished_rows -= _rows(jobs)
+
+
+_schedulers: weakref.WeakSet[Scheduler] = weakref.WeakSet()
+
+
+@atexit.register
+def _stop_lanes() -> None:
+    """Nobody is left to read the results, but a lane must not be inside an engine when Python shuts down."""
+    for scheduler in list(_schedulers):
+        scheduler.cancel_all()
 
 
 def _rows(jobs: list[_Job]) -> int:

@@ -16,8 +16,12 @@ def generate(
     checkpoint: Checkpoint, scheduler: Scheduler, prompts: Sequence[str], options: Mapping[str, Any]
 ) -> list[Output]:
     settings = settings_for(checkpoint, checkpoint.search_defaults, options)
-    framings = [checkpoint.prompts.for_generating()] * len(prompts)
-    sources = encode(checkpoint, framings, [check_text(prompt) for prompt in prompts])
+    tagged = [checkpoint.prompts.typed_tag(check_text(prompt)) for prompt in prompts]
+    framings = [
+        checkpoint.prompts.for_translating(None, tag) if tag else checkpoint.prompts.for_generating()
+        for tag, _ in tagged
+    ]
+    sources = encode(checkpoint, framings, [text for _, text in tagged])
     requests = [make_request(checkpoint, source, settings, LEAST_LIMIT) for source in sources]
     results, outputs = scheduler.submit(requests), []
     try:

@@ -12,7 +12,7 @@ from diji.search.scheduler import Scheduler
 from diji.search.settings import Request
 from diji.tasks.evaluate import Scores, check_aligned, score
 from diji.tasks.generate import generate
-from diji.tasks.requests import Output, encode, make_request, settings_for
+from diji.tasks.requests import Output, encode, make_request, many, settings_for
 from diji.tasks.translate import Translator
 
 if TYPE_CHECKING:
@@ -69,10 +69,15 @@ class Model:
         *,
         split: bool = True,
         plain: bool = False,
+        prefix: str | None = None,
         **search: Any,
     ) -> Translator:
-        """Its `stream` translates any number of texts in bounded memory. `plain` is bare search, with no safeguards."""
-        return Translator(self.checkpoint, self.scheduler, source, target, split, plain, search)
+        """Its `stream` translates any number of texts in bounded memory.
+
+        `plain` is bare search, with no safeguards. `prefix` goes before each sentence, in place of the model's own way
+        of naming the languages.
+        """
+        return Translator(self.checkpoint, self.scheduler, source, target, split, plain, prefix, search)
 
     @overload
     def generate(self, prompt: str, **search: Any) -> Output: ...
@@ -94,7 +99,7 @@ class Model:
         **options: Any,
     ) -> Scores:
         """sacreBLEU and chrF. Each line is translated whole unless `split=True`. `watch` wraps the results' stream."""
-        sources, references = list(sources), list(references)
+        sources, references = list(many(sources)), list(many(references))
         check_aligned(sources, references)
         outputs = watch(self.translator(source, target, split=split, **options).stream(sources))
         translations = [output.text for output in outputs]

@@ -1,6 +1,6 @@
 """From a caller's text and options to requests for the scheduler, and from its hypotheses back to text."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -45,6 +45,12 @@ def settings_for(checkpoint: Checkpoint, *layers: Mapping[str, Any]) -> SearchSe
     if (largest := max([checkpoint.start_token, *settings.tokens_named()])) >= size:
         raise DijiError(f"the search settings name token {largest}, but the model has {size}: correct the id")
     return settings
+
+
+def many(texts: Iterable[str]) -> Iterable[str]:
+    if isinstance(texts, str):
+        raise DijiError("expected several texts, not one string: put it in a list")
+    return texts
 
 
 def check_text(text: object) -> str:

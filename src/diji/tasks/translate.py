@@ -1,5 +1,6 @@
 """Translation: one output for each text, in order, from a stream of any length."""
 
+import itertools
 import re
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
@@ -12,7 +13,7 @@ from diji.checkpoints.prompts import Framing
 from diji.errors import DijiError
 from diji.search.scheduler import Result, Scheduler
 from diji.search.settings import Request, SearchSettings
-from diji.tasks.requests import Output, check_text, encode, flags_of, make_request, settings_for
+from diji.tasks.requests import Output, check_text, encode, flags_of, make_request, many, settings_for
 from diji.text.languages import identify
 from diji.text.sentences import Span, halves, has_letters, rejoin, sentences, trimmed
 
@@ -48,20 +49,25 @@ class Translator:
         target: str | None,
         split: bool,
         plain: bool,
+        prefix: str | None,
         options: Mapping[str, Any],
     ) -> None:
         self.checkpoint, self.scheduler, self.source, self.target = checkpoint, scheduler, source, target
         self.split, self.plain, self.options = split and not plain, plain, options
         self.longest = min(LONGEST_SENTENCE if self.split else LONGEST_UNSPLIT, checkpoint.config.max_length // 2)
         self._framings: dict[str | None, Framing] = {}
+        if prefix is not None:
+            self._framings[target] = replace(checkpoint.prompts.for_generating(), prefix=prefix, source=source)
+        self._numbers = itertools.count(1)
         self._settings: dict[tuple[int, ...], SearchSettings] = {}
         if target or not checkpoint.prompts.texts_may_name_target:
             self._settings_for(self._framing(target))  # so that a mistake shows before any text is read
 
     def stream(self, texts: Iterable[str]) -> Iterator[Output]:
+        """Errors name the line, counting from this translator's first text."""
         waiting: deque[list[_Text]] = deque()
         try:
-            for group in _groups(texts):
+            for group in _groups(many(texts), self._numbers):
                 waiting.append(self._prepared(group))
                 self._submit(waiting[-1])
                 while waiting and (len(waiting) > GROUPS_AHEAD * self.scheduler.lanes or _is_done(waiting[0])):
@@ -81,7 +87,8 @@ class Translator:
         if framing.forced not in self._settings:
             stored = dict(self.checkpoint.search_defaults)
             stored.pop("max_new_tokens", None)  # the limit follows each input's length
-            forced = [*(framing.forced or stored.get("forced_tokens", ())), *(self.options.get("forced_tokens") or ())]
+            asked = settings_for(self.checkpoint, {"forced_tokens": self.options.get("forced_tokens")})
+            forced = [*(framing.forced or stored.get("forced_tokens", ())), *asked.forced_tokens]
             not_empty = {} if self.plain else {"min_new_tokens": len(forced) + 1}
             layers = (DEFAULTS, not_empty, stored, self.options, {"forced_tokens": forced})
             self._settings[framing.forced] = settings_for(self.checkpoint, *layers)
@@ -141,9 +148,9 @@ class Translator:
         return replace(outputs[0], alternatives=tuple(outputs[1:]))
 
 
-def _groups(texts: Iterable[str]) -> Iterator[list[tuple[int, str]]]:
+def _groups(texts: Iterable[str], numbers: Iterator[int]) -> Iterator[list[tuple[int, str]]]:
     group, size = [], 0
-    for number, text in enumerate(texts, 1):
+    for text, number in zip(texts, numbers, strict=False):
         with _naming(number):
             group.append((number, check_text(text)))
         size += len(text) + 16

@@ -9,18 +9,18 @@ from babel.core import Locale, get_global
 
 from diji.errors import DijiError
 
-# Codes in models' vocabularies that the Unicode CLDR does not tie to the code that people type.
-_SAME_AS = {"no": "nb", "ns": "nso", "pbt": "ps", "quy": "qu", "fuv": "ff"}
+# Labels in models' files, and names in common use, that the Unicode CLDR does not tie to the language's code.
+_ALIASES = {"no": "nb", "ns": "nso", "pbt": "ps", "quy": "qu", "fuv": "ff", "jap": "ja", "pob": "pt_BR", "nor": "nb"}
+_OTHER_NAMES = {"bengali": "bn", "farsi": "fa", "mandarin": "zh", "slovene": "sl", "haitian": "ht", "oriya": "or"}
+_READ_WITH = {"hr": "sr", "bs": "sr", "id": "ms", "yue": "zh", "nn": "nb"}
+"""Models name a macrolanguage, such as `sh` or `msa`, by a code that CLDR gives to one member alone."""
 
 
 @dataclass(frozen=True)
 class Language:
     code: str
     script: str | None
-
-    @property
-    def name(self) -> str:
-        return _names().get(self.code, self.code)
+    region: str | None
 
 
 @lru_cache(1024)
@@ -29,11 +29,12 @@ def identify(label: str) -> Language:
     lowered = label.strip().lower()
     lowered = lowered if lowered in _names() else _codes().get(lowered, lowered)
     code, *parts = lowered.replace("-", "_").split("_")
-    code, *implied = get_global("language_aliases").get(code, code).split("_")
-    code, parts, likely = _SAME_AS.get(code, code), [*parts, *implied], get_global("likely_subtags")
-    usual = next((likely[key] for key in (*(f"{code}_{part.upper()}" for part in parts), code) if key in likely), "")
+    code, *implied = (_ALIASES.get(code) or get_global("language_aliases").get(code, code)).split("_")
+    parts, likely = [*parts, *implied], get_global("likely_subtags")
+    region = next((part.upper() for part in parts if len(part) == 2), None)
+    usual = likely.get(f"{code}_{region}") or likely.get(code, "")
     script = next((part.title() for part in [*parts, *usual.split("_")[1:]] if len(part) == 4), None)
-    return Language(code, "Kore" if script == "Hang" else script)  # two names for Korean as it is written
+    return Language(code, "Kore" if script == "Hang" else script, region)  # two names for Korean as it is written
 
 
 def is_known(label: str) -> bool:
@@ -45,16 +46,20 @@ def english_name(label: str) -> str:
         raise DijiError(
             f"{label!r} is not a language that diji knows: give a code such as de or deu, or an English name"
         )
-    return identify(label).name
+    language = identify(label)
+    unusual = language.script != identify(language.code).script
+    return (unusual and _names().get(f"{language.code}_{language.script}")) or _names()[language.code]
 
 
-def find(label: str, offered: Iterable[str], any_script: bool = False) -> str | None:
-    """Which of a model's own labels stands for this language. A reader of one script may well read the other."""
+def find(label: str, offered: Iterable[str], to_read: bool = False) -> str | None:
+    """Which of a model's own labels stands for this language. To read, another script or a relative will do."""
     offered, wanted = sorted(offered, key=len), identify(label)
     spelt = (own for own in offered if own.lower() == label.strip().lower().replace("-", "_"))
-    same = (own for own in offered if identify(own) == wanted)
-    related = (own for own in offered if any_script and identify(own).code == wanted.code)
-    return next(chain(spelt, same, related), None)
+    alike = [own for own in offered if (identify(own).code, identify(own).script) == (wanted.code, wanted.script)]
+    regional = (own for region in (wanted.region, None) for own in alike if identify(own).region == region)
+    codes = (wanted.code, _READ_WITH.get(wanted.code)) if to_read else ()
+    related = (own for code in codes for own in offered if identify(own).code == code)
+    return next(chain(spelt, regional, alike, related), None)
 
 
 @cache
@@ -64,4 +69,4 @@ def _names() -> dict[str, str]:
 
 @cache
 def _codes() -> dict[str, str]:
-    return {name.lower(): code.lower() for code, name in _names().items()}
+    return {name.lower(): code.lower() for code, name in _names().items()} | _OTHER_NAMES

@@ -9,7 +9,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TextIO, cast
+from typing import BinaryIO, TextIO, cast
 
 import webencodings
 
@@ -66,7 +66,7 @@ def read_available(path: Path | None, encoding: str = "utf-8") -> Iterator[list[
 
 def _open(path: Path | None) -> io.BufferedIOBase:
     if path is None:
-        return cast(io.BufferedIOBase, os.fdopen(os.dup(sys.stdin.fileno()), "rb"))
+        return os.fdopen(os.dup(0), "rb")
     return gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb")
 
 
@@ -79,11 +79,16 @@ def write_lines(path: Path | None) -> Iterator[TextIO]:
     direct = path.exists() and not path.is_file()  # a device or a pipe
     final = path if direct else path.resolve()
     draft = final if direct else _unused(final)
+    empty = False
     try:
-        with (gzip.open if path.suffix.lower() == ".gz" else open)(draft, "wt", encoding="utf-8", newline="\n") as file:
-            if not direct and final.exists():
-                shutil.copymode(final, draft)
-            yield cast(TextIO, file)
+        with (gzip.open if path.suffix.lower() == ".gz" else open)(draft, "wb") as raw:
+            file = io.TextIOWrapper(cast(BinaryIO, raw), encoding="utf-8", newline="\n", write_through=True)
+            try:
+                if not direct and final.exists():
+                    shutil.copymode(final, draft)
+                yield file
+            finally:
+                empty = not direct and not raw.tell()
         if not direct:
             draft.replace(final)
     except BrokenPipeError:
@@ -91,8 +96,8 @@ def write_lines(path: Path | None) -> Iterator[TextIO]:
     except OSError as error:
         raise DijiError(f"cannot write {path}: {error.strerror}") from None
     finally:
-        if not direct and draft.is_file() and not draft.stat().st_size:
-            draft.unlink()
+        if empty:
+            draft.unlink(missing_ok=True)
 
 
 def _unused(path: Path) -> Path:

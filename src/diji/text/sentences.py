@@ -1,16 +1,19 @@
 """Cutting text into sentences, and putting their translations back with the same spacing."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 
 import sentencex
 
 Span = tuple[int, int]
 
-_LINE_BREAKS = r"\n\r\v\f\x85\u2028\u2029"
-_EMOJI = r"[\u2600-\u27bf\u2b50\U0001f000-\U0001faff][\u200d\ufe0f\U000e0020-\U000e007f]*"
-_STOP = re.compile(f"[{_LINE_BREAKS}]|{_EMOJI}")
+WINDOW = 2000
+"""Characters given to sentencex at a time. Its time grows with the square of the length on text that is not ASCII."""
+_LINE_BREAK = re.compile(r"[\n\r\v\f\x85\u2028\u2029]")
+_EMOJI = re.compile(r"(?:[\u2600-\u27bf\u2b50\U0001f000-\U0001faff][\u200d\ufe0f\U000e0020-\U000e007f]* ?)+")
+_OPENING_QUOTE = re.compile(r'(?<![^\s(\[])"(?=\S)|[„“](?=\w)')
+_SPACE_OR_QUOTE = re.compile(r'[\s"“”]')
 _BREAKS = [re.compile(pattern) for pattern in (r"[.!?]\s+|[。！？]", r"[;:]\s+|[；：]", r",\s+|[，、]", r"\s+")]
 _UNSPACED = re.compile(r"[\u0e00-\u0eff\u3000-\u30ff\u3400-\u9fff\uff00-\uffef]")
 """Scripts, and their punctuation, that put no space between sentences or words."""
@@ -28,15 +31,47 @@ def trimmed(text: str, start: int, end: int) -> Span:
 
 
 def sentences(text: str, language: str) -> Iterator[Span]:
-    """Spans that hold all but the white space between sentences, and emoji.
+    """Spans that hold everything but the white space and emoji between sentences. A line break always ends one."""
+    # sentencex never splits inside quotation marks, an inch mark among them, and panics on some wide spaces.
+    masked = _SPACE_OR_QUOTE.sub(" ", _OPENING_QUOTE.sub("A", text))
+    for line in _between(_LINE_BREAK.finditer(text), 0, len(text)):
+        stops = (found for found in _EMOJI.finditer(text, *line) if _ends_a_sentence(text, found, *line))
+        for start, end in _between(stops, *line):
+            starts = (place for place in _starts(masked, start, end, language) if not _goes_on(text, place))
+            spans = (trimmed(text, *cut) for cut in pairwise([start, *starts, end]))
+            yield from (span for span in spans if span[0] < span[1])
 
-    A line break always ends a sentence. So does an emoji, which people use as a full stop and models drop.
-    """
-    edges = [0, *(edge for stop in _STOP.finditer(text) for edge in stop.span()), len(text)]
-    for start, end in zip(edges[::2], edges[1::2], strict=True):
-        found = sentencex.get_sentence_boundaries(language, text[start:end])
-        cuts = [start, *(start + sentence["start_index"] for sentence in found[1:]), end]
-        yield from (span for span in (trimmed(text, *cut) for cut in pairwise(cuts)) if span[0] < span[1])
+
+def _between(separators: Iterable[re.Match[str]], start: int, end: int) -> Iterator[Span]:
+    edges = [start, *(edge for separator in separators for edge in separator.span()), end]
+    return zip(edges[::2], edges[1::2], strict=True)
+
+
+def _goes_on(text: str, place: int) -> bool:
+    """As in: "Why?" he asked."""
+    return text[place : place + 1].islower() and text[max(0, place - 4) : place].rstrip().endswith(('"', "“", "”"))
+
+
+def _ends_a_sentence(text: str, emoji: re.Match[str], start: int, end: int) -> bool:
+    """People use emoji as full stops, but also as words, as in "I ❤️ New York" and "press the ✓ button"."""
+    before, after = text[max(start, emoji.start() - 40) : emoji.start()], text[emoji.end() : min(end, emoji.end() + 40)]
+    if not has_letters(before) or not has_letters(after) or before.rstrip()[-1] in ".!?。！？":
+        return True
+    return len(before.split()) > 1 and after.lstrip()[0].isupper()
+
+
+def _starts(text: str, start: int, end: int, language: str) -> Iterator[int]:
+    """Where each sentence but the first starts."""
+    while True:
+        found = sentencex.get_sentence_boundaries(language, text[start : min(start + WINDOW, end)])
+        starts = [start + sentence["start_index"] for sentence in found[1:]]
+        if start + WINDOW >= end:
+            yield from starts
+            return
+        # The next window starts with context of its own for whatever lies near this one's end.
+        sure = [place for place in starts if place < start + WINDOW * 3 // 4]
+        yield from sure
+        start = sure[-1] if sure else start + WINDOW // 2
 
 
 def halves(text: str, start: int, end: int) -> list[Span]:

@@ -24,11 +24,9 @@ def config(stored: Stored) -> ModelConfig:
 
 
 def tokenizer(files: ModelFiles) -> Tokenizer:
-    if path := files.find("tokenizer.json"):
-        return JsonTokenizer(tokenizers.Tokenizer.from_file(str(path)), tidies(files))
-    return PieceTokenizer(
-        files.require("sentencepiece.bpe.model"), files.json("vocab.json", required=True), tidy=tidies(files)
-    )
+    if vocabulary := files.json("vocab.json"):
+        return PieceTokenizer(files.require("sentencepiece.bpe.model"), vocabulary, tidy=tidies(files))
+    return JsonTokenizer(tokenizers.Tokenizer.from_file(str(files.require("tokenizer.json"))), tidies(files))
 
 
 def prompts(files: ModelFiles, _stored: Stored, tokenizer: Tokenizer) -> Prompts:

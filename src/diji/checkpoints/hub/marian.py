@@ -44,5 +44,4 @@ FAMILY = replace(
     config=config,
     tokenizer=tokenizer,
     prompts=prompts,
-    redundant=("embed_positions.weight",),
 )

@@ -3,7 +3,7 @@
 import re
 
 import tokenizers
-from tokenizers import pre_tokenizers
+from tokenizers import models, pre_tokenizers
 
 from diji.checkpoints.files import ModelFiles
 from diji.checkpoints.hub.family import (
@@ -17,6 +17,7 @@ from diji.checkpoints.hub.family import (
     tidies,
 )
 from diji.checkpoints.prompts import Framing, PrefixPrompts, Prompts
+from diji.errors import DijiError
 from diji.models.config import ModelConfig, make_config
 from diji.text.tokenizers import JsonTokenizer, PieceTokenizer, Tokenizer
 
@@ -91,20 +92,22 @@ def tokenizer(files: ModelFiles) -> Tokenizer:
     if (path := files.find("tokenizer.json")) is None:
         return PieceTokenizer(files.require("spiece.model"), tidy=tidies(files))
     backend = tokenizers.Tokenizer.from_file(str(path))
+    if not isinstance(backend.model, models.Unigram):
+        raise DijiError(f"{files.name} has a {type(backend.model).__name__} tokenizer, not T5's: use another model")
     # transformers puts these in place of the file's, which in Flan-T5 would make a token of a trailing space.
     backend.pre_tokenizer = pre_tokenizers.Sequence([pre_tokenizers.WhitespaceSplit(), pre_tokenizers.Metaspace()])
     return JsonTokenizer(backend, tidies(files))
 
 
 def prompts(files: ModelFiles, stored: Stored, tokenizer: Tokenizer) -> Prompts:
-    pairs = {}
+    plain, pairs = Framing(after=special(tokenizer, "</s>")), {}
+    if tokenizer.id_of("<2en>") is not None:  # MADLAD-400 reads tags, and would translate an instruction
+        return Prompts(files.name, plain)
     for task, settings in stored.get("task_specific_params", {}).items():
         if (pair := re.fullmatch(r"translation_(.+)_to_(.+)", task)) and "prefix" in settings:
             pairs[pair[1], pair[2]] = settings["prefix"]
     # Flan-T5, which is gated as T5 is not, only inherits T5's list of tasks. It follows any instruction.
-    return PrefixPrompts(
-        files.name, Framing(after=special(tokenizer, "</s>")), {} if _is_gated(stored) else pairs, bool(pairs)
-    )
+    return PrefixPrompts(files.name, plain, {} if _is_gated(stored) else pairs, instructed=bool(pairs))
 
 
 def _is_gated(stored: Stored) -> bool:

@@ -33,7 +33,9 @@ class Team:
         try:
             for part in range(1, self.size):
                 if part not in self._helpers or not self._helpers[part].is_alive():
-                    self._helpers[part] = threading.Thread(target=self._assist, args=(part,), name="diji-helper")
+                    self._helpers[part] = threading.Thread(
+                        target=self._assist, args=(part,), name="diji-helper", daemon=False
+                    )
                     self._helpers[part].start()
             self._timed(0, REPLAY, frame, self._mailboxes)
         finally:
