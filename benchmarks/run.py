@@ -88,7 +88,7 @@ def avx2(data):
 
 def models(data):
     race("flan-t5-base, beam 4", FLAN, data.sources[::15], data.validation[:48], 4, [4, 8, 16])
-    race("bart-large-cnn, summaries", BART, data.part(data.articles[:12]), data.articles[-4:], 4, [1, 2])
+    race("bart-large-cnn, summaries", BART, data.part(data.articles[:24]), data.articles[-8:], 4, [2, 4])
     report("flan-t5-base, mean KL", f"{divergences(FLAN, data.sources[::15], data.references[::15])['native']:.5f}")
     with Process() as process:
         articles = data.part(data.articles[:12])

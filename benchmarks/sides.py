@@ -8,8 +8,10 @@ from functools import cache, lru_cache
 
 PREFIX = "translate English to German: "
 AVX2 = "+avx,+avx2,+fma,+bmi,+bmi2,+popcnt,+sse4.2"
+AVX512 = "+avx512f,+avx512bw,+avx512vl,+avx512vnni"
 INSTRUCTION_SETS = {
     "native": {},
+    "avx512-vnni": {"NUMBA_CPU_NAME": "cascadelake", "NUMBA_CPU_FEATURES": f"{AVX2},{AVX512}"},
     "avx-vnni": {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": f"{AVX2},+avxvnni"},
     "avx2": {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": AVX2}
     | {"CT2_FORCE_CPU_ISA": "AVX2", "ONEDNN_MAX_CPU_ISA": "AVX2"},

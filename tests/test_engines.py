@@ -23,7 +23,11 @@ TOLERANCE = {"eager": 1e-5, "int8": 0.05}
 
 @cache
 def engine_for(kind, name, threads=2):
-    return EagerEngine(tiny_model(name)) if kind == "eager" else CpuEngine(record(tiny_model(name)), threads)
+    return (
+        EagerEngine(tiny_model(name))
+        if kind == "eager"
+        else CpuEngine(record(tiny_model(name), paired=name in ("2017", "t5")), threads)
+    )
 
 
 def sources_for(name, lengths):

@@ -11,12 +11,14 @@ from torch.nn import functional
 from diji.engines.cpu.engine import CpuEngine
 from diji.engines.cpu.graph import Graph
 from diji.engines.cpu.kernels.instructions import BLOCK
+from diji.engines.cpu.kernels.target import PAIRING_PAYS
 from diji.engines.cpu.lowering import Constants, Lowering
 from diji.engines.cpu.packing import balance_for, hadamard
 from diji.engines.cpu.program import Plan, Recording
 from diji.nn import Layout, RotaryPositions, attend
 
 widths, row_counts = st.integers(1, 200), st.integers(1, 40)
+either_product = pytest.mark.parametrize("paired", sorted({False, PAIRING_PAYS}))
 
 
 @pytest.fixture(autouse=True)
@@ -25,12 +27,12 @@ def seed():
 
 
 @torch.no_grad()
-def both(function, x, threads=2):
+def both(function, x, threads=2, paired=False):
     """`function(x, layout, attend)` on the kernels, and on PyTorch."""
-    graph, constants = Graph(max(2, len(x))), Constants()
+    graph, constants = Graph(max(2, len(x))), Constants(paired)
     output = function(functional.embedding(graph.tokens(), x), graph.layout(), graph.self_attention(0)).plain()
     program = Lowering(graph.nodes, output, None, constants, keeps_cache=False).program()
-    plan = Plan(encoder=program, decoder=None, d_model=output.width, vocabulary=1, max_length=len(x))
+    plan = Plan(encoder=program, decoder=None, d_model=output.width, vocabulary=1, max_length=len(x), paired=paired)
     [actual] = CpuEngine(Recording(plan, constants.weights.join(), constants.tables.join()), threads).encode(
         [range(len(x))]
     )
@@ -84,13 +86,14 @@ def test_rotary_positions(pairs, interleaved):
     )
 
 
+@either_product
 @given(st.integers(1, 600), widths, row_counts, st.integers(1, 3))
-def test_product(depth, width, rows, threads):
+def test_product(paired, depth, width, rows, threads):
     weight, bias, x = torch.randn(width, depth), torch.randn(width), torch.randn(rows, depth)
-    actual, expected = both(lambda x, *_: functional.linear(x, weight, bias), x, threads)
-    assert (
-        np.abs(actual - expected).max() < 0.03 * x.norm(dim=1).max() * weight.norm(dim=1).max() / min(depth, 9) ** 0.5
-    )
+    actual, expected = both(lambda x, *_: functional.linear(x, weight, bias), x, threads, paired)
+    typical = x.norm(dim=1)[:, None] * weight.norm(dim=1) / depth**0.5
+    # Rounding to 7 bits gives a deviation of 2% of a typical result, so this is beyond six of them.
+    assert (np.abs(actual - expected) < 0.13 * typical.numpy() + 1e-6).all()
 
 
 def test_product_with_a_residual_over_many_rows():
@@ -98,12 +101,13 @@ def test_product_with_a_residual_over_many_rows():
     assert relative_error(*both(lambda x, *_: x + functional.linear(x, weight * 0.03), torch.randn(900, 700))) < 0.02
 
 
-def test_no_sum_saturates_when_every_rotated_value_is_at_its_limit():
+@either_product
+def test_no_sum_saturates_when_every_rotated_value_is_at_its_limit(paired):
     signs = torch.cat([torch.ones(1, 512), -torch.ones(1, 512), torch.randn(6, 512).sign()])
     extreme = (signs.view(-1, BLOCK) @ hadamard()).view(8, 512)
     # Rows of every size on both sides of a feature leave the balance at its signs alone.
-    weight = torch.cat([extreme, torch.eye(512) * 1e5]) * balance_for([torch.ones(1, 512)], None)
-    actual, expected = both(lambda x, *_: functional.linear(x, weight), weight[:8])
+    weight = torch.cat([extreme, torch.eye(512) * 1e5]) * balance_for([torch.ones(1, 512)], torch.ones(512))
+    actual, expected = both(lambda x, *_: functional.linear(x, weight), weight[:8], paired=paired)
     assert np.abs(actual - expected)[:, :8].max() < 0.03 * expected[:, :8].max()
 
 

@@ -83,7 +83,7 @@ def translate(
         with closing(output for batch in batches for output in translator.stream(batch)) as outputs:
             shown = outputs if text is not None or file.isatty() else with_progress(outputs, total)
             for output in with_notices(shown):
-                print(formatted(output, as_json), file=file, flush=True)
+                print(formatted(output, as_json), file=file, flush=not input_file or not output_file)
 
 
 @app.command(epilog='Example: diji generate google/flan-t5-base "What is the capital of France?"')

@@ -23,6 +23,8 @@ log = logging.getLogger(__name__)
 PRECISIONS = ("auto", "int8", "bfloat16", "float32")
 MAX_DIVERGENCE = 0.02
 """`auto` leaves int8 if it strays further than this from float32 on the trial. Real models stay well inside."""
+MAX_PAIRED_DIVERGENCE = 0.002
+"""The same, for leaving paired products, which have a bit less, for plain ones."""
 MAX_THREADS = 1024
 
 
@@ -69,15 +71,25 @@ def _int8_engine(source: Source, threads: int | None, checked: bool) -> Engine:
         recording = _record(source)
         if store.write(recording):
             recording = store.read() or recording  # with its tables mapped, and not all in memory
-    divergence = recording.plan.divergence
-    if checked and (divergence is None or divergence > MAX_DIVERGENCE):
-        raise UnsupportedError(f"on a trial, its KL divergence from float32 was {divergence or np.nan:.3f}")
+    if checked and not _within(recording, MAX_DIVERGENCE):
+        raise UnsupportedError(
+            f"on a trial, its KL divergence from float32 was {recording.plan.divergence or np.nan:.3f}"
+        )
     return CpuEngine(recording, threads or _cores())
 
 
 def _record(source: Source) -> "Recording":
-    """Record and pack the model, and measure how far int8 strays from float32 on the model's own output."""
+    """Pack the model in the fastest form that passes the trial."""
     log.info("packing the weights as int8, once")
+    recording = _tried(source, paired=True)
+    if recording.plan.paired and not _within(recording, MAX_PAIRED_DIVERGENCE):
+        del recording
+        return _tried(source, paired=False)
+    return recording
+
+
+def _tried(source: Source, paired: bool) -> "Recording":
+    """A recording that says how far it strays from float32 on the model's own output."""
     from diji.engines.cpu.engine import CpuEngine
     from diji.engines.cpu.recorder import record
     from diji.engines.eager import EagerEngine
@@ -89,11 +101,15 @@ def _record(source: Source) -> "Recording":
         pass
     written = done[slot][0].tokens[:-1] if done[slot] else []
     sequences = [trial.source] if trial.source else None, [[*trial.prompt, *written]]
-    [exact], recording = reference.score(*sequences), record(reference.module)
+    [exact], recording = reference.score(*sequences), record(reference.module, paired)
     del reference, batch  # the float weights go before the compiler needs memory
     divergence = mean_divergence(exact, CpuEngine(recording).score(*sequences)[0])
     recording.plan.divergence = divergence if np.isfinite(divergence) else None
     return recording
+
+
+def _within(recording: "Recording", limit: float) -> bool:
+    return recording.plan.divergence is not None and recording.plan.divergence <= limit
 
 
 def _eager_engine(source: Source, device: str, dtype: str, threads: int | None) -> Engine:

@@ -8,6 +8,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
+import torch
 from torch import Tensor
 from torch.nn import functional
 
@@ -37,7 +38,8 @@ class Place:
 class Constants:
     """What the programs of one model share."""
 
-    def __init__(self) -> None:
+    def __init__(self, paired: bool) -> None:
+        self.paired = paired
         self.weights, self.tables = Blob(), Blob()
         self._tables: list[tuple[Tensor, int]] = []
 
@@ -145,9 +147,8 @@ class Lowering:
         self.instructions.append(isa.Quantise(integers, floats, source.width, self.constants.vector(balance)))
         offsets, start = [], 0
         for node in group:
-            offsets.append(
-                add_panels(self.constants.weights, node.weight, node.bias, balance / node.factor, aligned=node is first)
-            )
+            blob, paired = self.constants.weights, self.constants.paired
+            offsets.append(add_panels(blob, node.weight, node.bias, balance / node.factor, paired, node is first))
             self._place(node, place=Place(target, start))
             start += 4 * padded(node.width)
         if first is self.head:
@@ -197,11 +198,11 @@ class Lowering:
         )
 
 
-def _typical_sizes(node: Node) -> Tensor | None:
-    """How large each feature tends to be, where the weights alone tell."""
-    if isinstance(node, graph.Norm) and len(node.weight) == node.width:
-        return node.weight.float().hypot(node.weight.float() * 0 if node.bias is None else node.bias.float())
-    return None
+def _typical_sizes(node: Node) -> Tensor:
+    """How large each feature tends to be, where a norm's gains and biases tell."""
+    if not isinstance(node, graph.Norm) or len(node.weight) != node.width:
+        return torch.ones(node.width)
+    return node.weight.float().abs() if node.bias is None else node.weight.float().hypot(node.bias.float())
 
 
 def _resolved(field: Any) -> Any:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
-from diji.engines.cpu.kernels.instructions import BLOCK, NARROW_LENGTH, PANEL, padded
+from diji.engines.cpu.kernels.instructions import BLOCK, NARROW_LENGTH, PAIRED_WEIGHTS, PANEL, padded
 from diji.engines.cpu.kernels.target import TARGET
 from diji.engines.cpu.memory import ALIGNMENT, Bytes, allocate
 
@@ -50,18 +50,15 @@ def hadamard() -> Tensor:
     return matrix
 
 
-def balance_for(weights: Sequence[Tensor], input_sizes: Tensor | None) -> Tensor:
+def balance_for(weights: Sequence[Tensor], input_sizes: Tensor) -> Tensor:
     """A factor for each input feature, by which the input is multiplied and the weights are divided.
 
     After the rotation, the product's rounding error grows with the lengths of both vectors, and the product of
     those is least when each feature is as large on one side as on the other. The random signs keep a mean that all
     features share, as after a ReLU, from gathering in one output of the rotation.
     """
-    weight_sizes = torch.stack(
-        [torch.linalg.vector_norm(weight, dim=0, dtype=torch.float32) for weight in weights]
-    ).norm(dim=0)
-    sizes = torch.ones_like(weight_sizes) if input_sizes is None else input_sizes
-    balance = (_relative(weight_sizes) / _relative(sizes)).sqrt()
+    weight_sizes = torch.stack([weight.norm(dim=0, dtype=torch.float32) for weight in weights]).norm(dim=0)
+    balance = (_relative(weight_sizes) / _relative(input_sizes)).sqrt()
     signs = np.random.default_rng(0).choice(np.array([-1, 1], np.float32), len(balance))
     return balance * torch.from_numpy(signs)
 
@@ -70,7 +67,7 @@ def _relative(sizes: Tensor) -> Tensor:
     return (sizes / sizes.mean().clamp(min=1e-30)).clamp(min=0.05)
 
 
-def add_panels(blob: Blob, weight: Tensor, bias: Tensor | None, balance: Tensor, aligned: bool) -> int:
+def add_panels(blob: Blob, weight: Tensor, bias: Tensor | None, balance: Tensor, paired: bool, aligned: bool) -> int:
     """Pack a linear layer for inputs that `Quantise` made with this balance. Returns its offset."""
     offsets, rotation = [], hadamard() / BLOCK
     for start in range(0, len(weight), PACKED_COLUMNS):
@@ -78,22 +75,31 @@ def add_panels(blob: Blob, weight: Tensor, bias: Tensor | None, balance: Tensor,
         biases = torch.zeros(len(columns)) if bias is None else bias[start : start + PACKED_COLUMNS].float()
         columns = functional.pad(columns, (0, 0, 0, -len(columns) % BLOCK))
         rotated = (columns.view(-1, BLOCK) @ rotation).view_as(columns)
-        scales = _scales(rotated)
-        integers = (rotated / scales[:, None]).round().to(torch.int8)
-        # Activations come with an offset. Sums that start at minus its product with the weights cancel it.
-        pairs = integers.view(len(integers), -1, BLOCK // 4, 2, 2)
-        narrow_starts = -TARGET.activation_offset * pairs.sum(dim=(2, 4), dtype=torch.int32)
-        starts, body = narrow_starts.sum(dim=(1, 2), dtype=torch.int32), pairs.flatten(3)
-        if TARGET.narrow_sums:
-            starts, body = 0 * starts, torch.cat([narrow_starts.short().view(torch.int8)[:, :, None], body], dim=2)
+        scales = _scales(rotated, PAIRED_WEIGHTS if paired else 127)
+        starts, body = _starts_and_body((rotated / scales[:, None]).round().to(torch.int8), paired)
         body = body.reshape(len(body) // PANEL, PANEL, -1, 4).transpose(1, 2)
         parts = [part.reshape(len(body), -1).view(torch.uint8) for part in (starts, scales, widened(biases), body)]
         offsets.append(blob.add(torch.cat(parts, dim=1), aligned=aligned and start == 0))
     return offsets[0]
 
 
-def _scales(columns: Tensor) -> Tensor:
-    scales = columns.abs().amax(dim=1) / 127
+def _starts_and_body(integers: Tensor, paired: bool) -> tuple[Tensor, Tensor]:
+    """Activations come with an offset. Each column's sum starts at minus what that adds to it."""
+    offset = TARGET.activation_offset
+    if paired:
+        first, second = integers.view(len(integers), -1, 2, 4).unbind(2)
+        starts = -((second.int() + offset) * first).sum(dim=(1, 2), dtype=torch.int32)
+        return starts, torch.stack([first ^ -offset, second], dim=2)  # so that in a₁ + w₀ the offsets cancel
+    pairs = integers.view(len(integers), -1, BLOCK // 4, 2, 2)
+    narrow_starts = -offset * pairs.sum(dim=(2, 4), dtype=torch.int32)
+    starts = narrow_starts.sum(dim=(1, 2), dtype=torch.int32)
+    if TARGET.narrow_sums:
+        return 0 * starts, torch.cat([narrow_starts.short().view(torch.int8)[:, :, None], pairs.flatten(3)], dim=2)
+    return starts, integers
+
+
+def _scales(columns: Tensor, limit: int) -> Tensor:
+    scales = columns.abs().amax(dim=1) / limit
     if TARGET.narrow_sums:
         pairs = columns.view(len(columns), -1, BLOCK // 4, 2, 2)
         scales = scales.maximum(pairs.square().sum(dim=(2, 4)).amax(dim=(1, 2)).sqrt() / NARROW_LENGTH)

@@ -40,6 +40,7 @@ class Plan(BaseModel):
     d_model: int
     vocabulary: int
     max_length: int
+    paired: bool = False
     divergence: float | None = None
     """The mean KL divergence from float32 on a short text, if that was measured."""
 

@@ -6,6 +6,7 @@ import torch
 
 from diji.engines.base import UnsupportedError
 from diji.engines.cpu.graph import Graph, Linear
+from diji.engines.cpu.kernels.target import PAIRING_PAYS
 from diji.engines.cpu.lowering import Constants, Lowering
 from diji.engines.cpu.program import Plan, Program, Recording
 from diji.models.transformer import Stack, Transformer
@@ -15,9 +16,12 @@ MAX_DEPTH = 1 << 16
 
 
 @torch.no_grad()
-def record(module: Transformer) -> Recording:
-    """Raises UnsupportedError if the module does something that the kernels cannot."""
-    constants, config = Constants(), module.eval().config
+def record(module: Transformer, paired: bool = False) -> Recording:
+    """Raises UnsupportedError if the module does something that the kernels cannot.
+
+    `paired` gives up one bit of each operand for speed, on a processor where that pays.
+    """
+    constants, config = Constants(paired and PAIRING_PAYS), module.eval().config
     encoder, decoder = (
         _program(module, stack, constants) if stack else None for stack in (module.encoder, module.decoder)
     )
@@ -27,6 +31,7 @@ def record(module: Transformer) -> Recording:
         d_model=config.d_model,
         vocabulary=config.vocab_size,
         max_length=config.max_length,
+        paired=constants.paired,
     )
     return Recording(plan, constants.weights.join(), constants.tables.join())
 

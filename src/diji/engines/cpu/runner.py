@@ -114,6 +114,7 @@ class Runner:
                 runs=rows.runs,
                 run_count=rows.run_count,
                 threads=threads if helped else 1,
+                paired=self.plan.paired,
                 scratch=start + activations,
                 scratch_bytes=scratch,
                 findings=start + activations + threads * scratch,

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from diji.engines.cpu.kernels.instructions import padded
-from diji.engines.cpu.kernels.target import TARGET
+from diji.engines.cpu.kernels.target import PAIRING_PAYS, TARGET
 from diji.engines.cpu.memory import ALIGNMENT, SLACK, allocate
 from diji.engines.cpu.program import Plan, Recording
 from diji.storage import cache_folder, digest, source_digest, write_cached
@@ -23,7 +23,7 @@ class Store:
     """One file for each model and instruction set. A model that has changed replaces its old file."""
 
     def __init__(self, location: Path, fingerprint: str) -> None:
-        self.path = cache_folder("packed") / digest(str(location.resolve()), TARGET.name)
+        self.path = cache_folder("packed") / digest(str(location.resolve()), TARGET.name, PAIRING_PAYS)
         self.fingerprint = digest(fingerprint, source_digest("engines", "search")).encode().ljust(32)
 
     def read(self) -> Recording | None:

@@ -123,6 +123,7 @@ def head(instruction: int, frame_address: int, part: int, parts: int, scratch: i
             scratch,
             int64(CHUNK_STRIDE),
             int64(0),
+            frame.paired,
         )
         for row in range(frame.rows):
             logits, place = floats(scratch + row * CHUNK_STRIDE), longs(wanted.places)[row]

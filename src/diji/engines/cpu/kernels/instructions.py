@@ -27,6 +27,8 @@ PANEL_BLOCK = BLOCK_HEADER + BLOCK * PANEL
 NARROW_LENGTH = 178
 """With narrow sums, the 32 activations or weights that meet in one sum are scaled to at most this Euclidean length.
 Rounding adds less than 3, so by the Cauchy-Schwarz inequality the sum stays within 181² < 2¹⁵."""
+PAIRED_ACTIVATIONS, PAIRED_WEIGHTS = 64, 63
+"""The largest magnitudes in a paired product, whose sum must fit in a byte."""
 CHUNK = 512
 """The vocabulary is scored this many tokens at a time."""
 PAGE = 16
@@ -178,6 +180,7 @@ class Frame(NamedTuple):
     runs: int
     run_count: int
     threads: int
+    paired: int  # the weights are packed for paired products
     scratch: int
     scratch_bytes: int  # for each thread
     findings: int  # what Head leaves for Choose

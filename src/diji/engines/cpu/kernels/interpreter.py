@@ -82,7 +82,7 @@ def _execute(frame_address: int, first: int, last: int, part: int, parts: int) -
             for instruction in range(first, last, INSTRUCTION_BYTES):
                 opcode, fields = longs(instruction)[0], instruction + 8
                 if opcode == QUANTISE:
-                    quantise(read_quantise(fields), row, frame.weights, scratch)
+                    quantise(read_quantise(fields), row, frame.weights, frame.paired, scratch)
                 elif opcode == NORMALISE:
                     normalise(read_normalise(fields), row, frame.weights)
                 elif opcode == ELEMENTWISE:

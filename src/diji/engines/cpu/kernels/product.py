@@ -1,4 +1,9 @@
-"""The int8 matrix product. One generator writes its inner tile for every instruction set."""
+"""The int8 matrix product. One generator writes its inner tile for every instruction set.
+
+A `paired` product uses Winograd's inner product (1968): a₀w₀ + a₁w₁ = (a₀ + w₁)(a₁ + w₀) - a₀a₁ - w₀w₁. The last two
+terms are summed once for each row and column, so half the multiplications turn into additions, which Zen 5 runs on
+units that are otherwise idle. The sums must fit in a byte, which costs each side one bit.
+"""
 
 from collections.abc import Callable
 from itertools import chain
@@ -18,7 +23,7 @@ from diji.engines.cpu.kernels.instructions import (
     read_frame,
     reader,
 )
-from diji.engines.cpu.kernels.target import LANES, TARGET
+from diji.engines.cpu.kernels.target import LANES, PAIRING_PAYS, TARGET
 from diji.engines.cpu.kernels.vectors import (
     BYTES,
     F32,
@@ -38,10 +43,11 @@ from diji.engines.cpu.kernels.vectors import (
     kernel,
     primitive,
     read_at,
+    shuffled,
     write_at,
 )
 
-TILE_ROWS = TARGET.tile_rows
+TILE_ROWS, PAIRED_TILE_ROWS = TARGET.tile_rows, 5
 STREAMING_ROWS = 4
 """With no more rows than this a tile waits for memory, so it fetches every weight just ahead of its use."""
 RESIDENT_BYTES = 384 << 10
@@ -74,6 +80,7 @@ _dot: Callable[[Builder, Value, Value, Value], Value] = {"avx2": _dot_avx2, "por
 def _emit_tile(
     b: Builder,
     rows: int,
+    paired: bool,
     source: Value,
     stride: Value,
     depth: Value,
@@ -92,20 +99,29 @@ def _emit_tile(
         return [[cgutils.alloca_once_value(b, read_at(b, address, at, kind)) for at in vectors] for _ in sources]
 
     sums = starting_sums(panel, INTS.llvm)
+    for row, row_sums in zip(sources, sums, strict=True) if paired else ():
+        own_terms = broadcast(b, read_at(b, b.add(row, depth), 4, I32))
+        for running in row_sums:
+            b.store(b.sub(b.load(running), own_terms), running)
 
-    def accumulate(sums: list[list[Value]], lines: Value, first: Value, steps: Value) -> None:
-        with cgutils.for_range(b, steps) as loop:
-            line, step = b.add(lines, b.mul(loop.index, I64(4 * PANEL))), b.add(first, loop.index)
-            weights = [read_at(b, line, PANEL_HEADER + BLOCK_HEADER + at, BYTES) for at in vectors]
-            if rows > STREAMING_ROWS:
-                emit_prefetch(b, b.add(ahead, b.mul(step, pace)), locality=2)
-            else:
-                for at in vectors[:: 16 // LANES]:
-                    emit_prefetch(b, b.add(line, I64(at + 4096)), locality=3)
+    def accumulate(sums: list[list[Value]], lines: Value, first: Value, count: Value) -> None:
+        """Over `count` lines of four weights a column: two at a time, if paired."""
+        with cgutils.for_range_slice(b, I64(0), count, I64(1 + paired)) as (index, _):
+            weights, steps = [], []
+            for number in (b.add(index, I64(later)) for later in range(1 + paired)):
+                line, step = b.add(lines, b.mul(number, I64(4 * PANEL))), b.add(first, number)
+                weights.append([read_at(b, line, PANEL_HEADER + BLOCK_HEADER + at, BYTES) for at in vectors])
+                steps.append(b.shl(step, I64(2)))
+                if rows > STREAMING_ROWS:
+                    emit_prefetch(b, b.add(ahead, b.mul(step, pace)), locality=2)
+                else:
+                    for at in vectors[:: 16 // LANES]:
+                        emit_prefetch(b, b.add(line, I64(at + 4096)), locality=3)
             for row, row_sums in zip(sources, sums, strict=True):
-                four = b.bitcast(broadcast(b, read_at(b, b.add(row, b.shl(step, I64(2))), 0, I32)), BYTES)
-                for weight, running in zip(weights, row_sums, strict=True):
-                    b.store(_dot(b, b.load(running), four, weight), running)
+                a = [b.bitcast(broadcast(b, read_at(b, b.add(row, step), 0, I32)), BYTES) for step in steps]
+                for running, *w in zip(row_sums, *weights, strict=True):
+                    factors = (b.add(a[0], w[1]), b.add(a[1], w[0])) if paired else (a[0], w[0])
+                    b.store(_dot(b, b.load(running), *factors), running)
 
     if TARGET.narrow_sums:
         with cgutils.for_range(b, b.udiv(depth, I64(BLOCK))) as block:
@@ -135,11 +151,24 @@ def _emit_tile(
                 finish(add_residual)
 
 
-@primitive(types.void, *[types.int64] * 10)
-def _tile(b: Builder, rows: Value, *operands: Value) -> None:
-    for count in range(1, TILE_ROWS + 1):
-        with b.if_then(b.icmp_signed("==", rows, I64(count))):
-            _emit_tile(b, count, *operands)
+@primitive(types.void, *[types.int64] * 11)
+def _tile(b: Builder, rows: Value, is_paired: Value, *operands: Value) -> None:
+    for paired, most in [(False, TILE_ROWS), *[(True, PAIRED_TILE_ROWS)] * PAIRING_PAYS]:
+        for count in range(1, most + 1):
+            with b.if_then(
+                b.and_(b.icmp_signed("==", rows, I64(count)), b.icmp_signed("==", is_paired, I64(int(paired))))
+            ):
+                _emit_tile(b, count, paired, *operands)
+
+
+@primitive(INTS, None, types.int64)
+def add_own_terms(b: Builder, sums: Value, address: Value) -> Value:
+    """What a block of activations adds to a paired product by itself: (a₀ + offset) a₁, in the even lanes."""
+    if not PAIRING_PAYS:
+        return sums
+    first = read_at(b, address, 0, INTS.llvm)
+    second = b.bitcast(shuffled(b, first, [lane ^ 1 for lane in range(LANES)]), BYTES)
+    return _dot(b, sums, first, b.xor(second, BYTES([-128] * BYTES.count)))
 
 
 @kernel
@@ -158,9 +187,10 @@ def multiply(
     target: int,
     target_stride: int,
     residual: int,
+    paired: int,
 ) -> None:
     """target = source × panels + residual. `residual` is 0, or laid out like the target."""
-    tiles = (rows + TILE_ROWS - 1) // TILE_ROWS
+    tiles = (rows - 1) // (PAIRED_TILE_ROWS if paired else TILE_ROWS) + 1
     # Tiles of even height, each of which fetches its share of the next panel while it works.
     short, taller = rows // tiles, rows % tiles
     size = panel_bytes(depth)
@@ -173,7 +203,17 @@ def multiply(
             ahead = panel + size + tile * pace * (depth >> 2)
             added = residual + place if residual else 0
             _tile(
-                height, source + row * stride, stride, depth, panel, target + place, target_stride, added, ahead, pace
+                height,
+                paired,
+                source + row * stride,
+                stride,
+                depth,
+                panel,
+                target + place,
+                target_stride,
+                added,
+                ahead,
+                pace,
             )
             row += height
         panel += size
@@ -195,5 +235,14 @@ def linear(instruction: int, frame_address: int, part: int, parts: int) -> None:
         residual = 0 if op.residual == NONE else columns + op.residual
         stride = frame.row_bytes
         multiply(
-            row + op.source, stride, end - start, op.depth, panel, last - first, columns + op.target, stride, residual
+            row + op.source,
+            stride,
+            end - start,
+            op.depth,
+            panel,
+            last - first,
+            columns + op.target,
+            stride,
+            residual,
+            frame.paired,
         )

@@ -12,6 +12,7 @@ from diji.engines.cpu.kernels.instructions import (
     GELU_TANH,
     MULTIPLY,
     NARROW_LENGTH,
+    PAIRED_ACTIVATIONS,
     RELU,
     SCALE,
     Elementwise,
@@ -20,6 +21,7 @@ from diji.engines.cpu.kernels.instructions import (
     Quantise,
     Shuffle,
 )
+from diji.engines.cpu.kernels.product import add_own_terms
 from diji.engines.cpu.kernels.target import LANES, TARGET
 from diji.engines.cpu.kernels.vectors import (
     FLOATS,
@@ -36,6 +38,7 @@ from diji.engines.cpu.kernels.vectors import (
     gather,
     ints,
     kernel,
+    lane_numbers,
     largest,
     load,
     load_first,
@@ -45,10 +48,12 @@ from diji.engines.cpu.kernels.vectors import (
     read_at,
     shuffled,
     splat,
+    splat_int,
     store,
     store_first,
     store_low_bytes,
     total,
+    where,
     write_at,
 )
 
@@ -128,7 +133,7 @@ def normalise(op: Normalise, row: int, weights: int) -> None:
 
 @primitive(FLOATS, types.int64, types.int64, types.int64)
 def _rotate_block(b: Builder, source: Value, balance: Value, target: Value) -> Value:
-    """target = Hadamard × (source * balance), by butterflies. The largest lane of the result must become 127."""
+    """target = Hadamard × (source * balance), by butterflies. The result's largest lane sets the scale."""
     places = range(0, 4 * BLOCK, 4 * LANES)
     block = [b.fmul(read_at(b, source, at, FLOATS.llvm), read_at(b, balance, at, FLOATS.llvm)) for at in places]
     for distance in (1 << bit for bit in range(BLOCK.bit_length() - 1)):
@@ -152,7 +157,7 @@ def _rotate_block(b: Builder, source: Value, balance: Value, target: Value) -> V
 
 
 @kernel
-def quantise(op: Quantise, row: int, weights: int, scratch: int) -> None:
+def quantise(op: Quantise, row: int, weights: int, paired: int, scratch: int) -> None:
     """The rotation spreads an outlier over its block, so that one scale serves the whole row."""
     depth = (op.width + BLOCK - 1) & -BLOCK
     for i in range(op.width, depth):
@@ -160,8 +165,13 @@ def quantise(op: Quantise, row: int, weights: int, scratch: int) -> None:
     sizes = splat(1e-30)
     for at in range(0, 4 * depth, 4 * BLOCK):
         sizes = maximum(sizes, _rotate_block(row + op.source + at, weights + op.balance + at, scratch + at))
-    size = largest(sizes)
-    floats(row + op.target + depth)[0] = size / 127
-    scale, rounder = splat(127 / size), splat(ROUNDER + ACTIVATION_OFFSET)
+    size, limit = largest(sizes), PAIRED_ACTIVATIONS if paired else 127
+    floats(row + op.target + depth)[0] = size / limit
+    scale, rounder = splat(limit / size), splat(ROUNDER + ACTIVATION_OFFSET)
     for i in range(0, depth, LANES):
         store_low_bytes(row + op.target + i, as_ints(fma(load(floats(scratch), i), scale, rounder)))
+    if paired:
+        sums = splat_int(0)
+        for i in range(0, depth, BLOCK):
+            sums = add_own_terms(sums, row + op.target + i)
+        ints(row + op.target + depth)[1] = total(where((lane_numbers() & 1) < 1, sums, splat_int(0)))

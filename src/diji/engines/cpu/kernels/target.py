@@ -30,3 +30,5 @@ TARGETS = (
 PROCESSOR: tuple[str, str, str] = cpu_target.target_context.codegen().magic_tuple()  # triple, name, features
 TARGET = next(target for target in TARGETS if target.features <= set(PROCESSOR[2].split(",")))
 LANES = TARGET.lanes
+PAIRING_PAYS = TARGET.name == "avx512-vnni" and PROCESSOR[1] == "znver5"
+"""Whether the processor has adders to spare beside its multipliers: see `paired` in product.py."""

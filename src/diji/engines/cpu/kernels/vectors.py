@@ -250,8 +250,13 @@ fma = primitive(FLOATS)(lambda b, left, right, addend: emit_fma(b, left, right, 
 absolute = primitive(FLOATS)(lambda b, vector: call(b, f"llvm.fabs.v{LANES}f32", FLOATS.llvm, vector))
 maximum = primitive(_first)(lambda b, left, right: emit_maximum(b, left, right))
 minimum = primitive(_first)(lambda b, left, right: b.select(_compare(b, "<", left, right), left, right))
-total = primitive(types.float32)(lambda b, vector: _reduce(b, vector, ir.IRBuilder.fadd))
 largest = primitive(types.float32)(lambda b, vector: _reduce(b, vector, emit_maximum))
+
+
+@primitive(lambda vector: vector.scalar)
+def total(b: Builder, vector: Value) -> Value:
+    return _reduce(b, vector, ir.IRBuilder.fadd if vector.type == FLOATS.llvm else ir.IRBuilder.add)
+
 
 ROUNDER = 1.5 * 2**23
 """Adding this to a small float leaves the nearest integer in the sum's low bits."""
