@@ -74,6 +74,9 @@ def test_evaluate_equals_the_sacrebleu_command(run, tmp_path):
     bleu, chrf = json.loads(subprocess.run(command, cwd=tmp_path, capture_output=True, check=True).stdout)
     assert [scores["bleu"], scores["chrf"]] == pytest.approx([bleu["score"], chrf["score"]], abs=1e-5)
     assert scores["signature"] == bleu["signature"]
+    rows = zip((tmp_path / "reference").read_text().splitlines(), ENGLISH, strict=True)
+    (tmp_path / "pairs.tsv").write_text("".join(f"{de}\t{en}\n" for de, en in [("reference", "source"), *rows]))
+    assert json.loads(run("evaluate", "MODEL", "pairs.tsv", "--json")[1]) == scores
 
 
 @pytest.mark.parametrize(
@@ -90,7 +93,7 @@ def test_evaluate_equals_the_sacrebleu_command(run, tmp_path):
         ("translate ./no/such/folder hello", "no folder"),
         ("translate nobody/nothing hello", "cannot download"),
         ("translate . hello", "has no config.json"),
-        ("evaluate MODEL two three", "2 source lines but 3"),
+        ("evaluate MODEL two three", "two has 2 lines but three has 3"),
         ("evaluate MODEL two", "two aligned text files"),
     ],
 )

@@ -129,9 +129,10 @@ def generate(
 @app.command(epilog="Example: diji evaluate google-t5/t5-small test.en test.de --from en --to de")
 def evaluate(
     model: options.Model,
-    data: Annotated[list[Path], Argument(help="Two aligned text files: the sources and their references.")],
+    data: Annotated[list[Path], Argument(help="Two aligned text files, or one TSV, CSV, JSON Lines or TMX file.")],
     source: options.Source = None,
     target: options.Target = None,
+    columns: Annotated[str | None, Option(help="A table's source and reference, by name or number: 1,2.")] = None,
     prefix: options.Prefix = None,
     plain: options.Plain = False,
     as_json: options.Json = False,
@@ -144,13 +145,11 @@ def evaluate(
 ) -> None:
     """Translate a test set, and score it with sacreBLEU and chrF."""
     from diji.cli.report import with_notices, with_progress
-    from diji.tasks.evaluate import check_aligned
-    from diji.text.lines import read_lines
+    from diji.text.columns import Wanted
+    from diji.text.corpus import read_pairs
 
-    if len(data) != 2:
-        raise DijiError(f"evaluate takes two aligned text files, the sources and then the references, not {len(data)}")
-    sources, references = (list(read_lines(path, encoding)) for path in data)
-    check_aligned(sources, references)
+    pairs = list(read_pairs(data, Wanted(source, target, columns), encoding))
+    sources, references = [pair.source for pair in pairs], [pair.target for pair in pairs]
     scores = diji.load(model, device=device, precision=precision, threads=threads).evaluate(
         sources,
         references,

@@ -37,14 +37,14 @@ def read_text(path: Path | None, encoding: str = "utf-8") -> str:
 def read_available(path: Path | None, encoding: str = "utf-8") -> Iterator[list[str]]:
     """The lines of a file, gzipped or not, or of standard input: as many at a time as have arrived.
 
-    Only LF and CRLF end a line, so a stray CR or U+2028 cannot put two files out of step.
+    In a file that has an LF, only LF and CRLF end a line, so a stray CR or U+2028 cannot put two files out of step.
     A byte-order mark overrides `encoding`.
     """
     name, count, rest = str(path or "standard input"), 0, ""
     if webencodings.lookup(encoding) is None:
         raise DijiError(f"unknown encoding {encoding!r}: use a name such as utf-8, windows-1252, gbk or shift_jis")
     try:
-        with _open(path) as file:
+        with opened(path) as file:
             texts, _ = webencodings.iter_decode(iter(lambda: file.read1(READ_BYTES), b""), encoding, errors="strict")
             for text in texts:
                 if "\0" in text:
@@ -58,16 +58,26 @@ def read_available(path: Path | None, encoding: str = "utf-8") -> Iterator[list[
         line = count + 1 + error.object[: error.start].count(b"\n")
         remedy = "save it as UTF-8, or name its encoding, as in --encoding windows-1252 or --encoding gbk"
         raise DijiError(f"{name}, line {line}, is not {error.encoding} text: {remedy}") from None
-    except (OSError, EOFError, zlib.error) as error:
-        raise DijiError(f"cannot read {name}: {getattr(error, 'strerror', None) or error}") from None
-    if rest:
+    if not count and rest.count("\r") > 1:  # as old Macs, and Excel's "CSV (Macintosh)", save files
+        yield rest.removesuffix("\r").split("\r")
+    elif rest:
         yield [rest.removesuffix("\r")]
 
 
-def _open(path: Path | None) -> io.BufferedIOBase:
-    if path is None:
-        return os.fdopen(os.dup(0), "rb")
-    return gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb")
+@contextmanager
+def opened(path: Path | None) -> Iterator[io.BufferedIOBase]:
+    """The bytes of a file, gzipped or not, or of standard input."""
+    try:
+        if path is None:
+            file: io.BufferedIOBase = os.fdopen(os.dup(0), "rb")
+        else:
+            file = gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb")  # noqa: SIM115
+        with file:
+            yield file
+    except (OSError, EOFError, zlib.error) as error:
+        raise DijiError(
+            f"cannot read {path or 'standard input'}: {getattr(error, 'strerror', None) or error}"
+        ) from None
 
 
 @contextmanager
