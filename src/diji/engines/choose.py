@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 PRECISIONS = ("auto", "int8", "bfloat16", "float32")
 MAX_DIVERGENCE = 0.02
 """`auto` leaves int8 if it strays further than this from float32 on the trial. Real models stay well inside."""
-MAX_PAIRED_DIVERGENCE = 0.002
+MAX_PAIRED_DIVERGENCE = 0.0013
 """The same, for leaving paired products, which have a bit less, for plain ones."""
 MAX_THREADS = 1024
 
@@ -91,7 +91,7 @@ def _record(source: Source) -> "Recording":
 def _tried(source: Source, paired: bool) -> "Recording":
     """A recording that says how far it strays from float32 on the model's own output."""
     from diji.engines.cpu.engine import CpuEngine
-    from diji.engines.cpu.recorder import record
+    from diji.engines.cpu.recorder import record, watching_inputs
     from diji.engines.eager import EagerEngine
 
     reference, trial = EagerEngine(source.load_module("float32")), source.trial()
@@ -101,8 +101,10 @@ def _tried(source: Source, paired: bool) -> "Recording":
         pass
     written = done[slot][0].tokens[:-1] if done[slot] else []
     sequences = [trial.source] if trial.source else None, [[*trial.prompt, *written]]
-    [exact], recording = reference.score(*sequences), record(reference.module, paired)
-    del reference, batch  # the float weights go before the compiler needs memory
+    with watching_inputs(reference.module) as usual_inputs:
+        [exact] = reference.score(*sequences)
+    recording = record(reference.module, paired, usual_inputs)
+    del reference, batch, usual_inputs  # the float weights go before the compiler needs memory
     divergence = mean_divergence(exact, CpuEngine(recording).score(*sequences)[0])
     recording.plan.divergence = divergence if np.isfinite(divergence) else None
     return recording

@@ -5,6 +5,7 @@ and an operation overwrites its input when nothing else needs that.
 """
 
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -38,8 +39,8 @@ class Place:
 class Constants:
     """What the programs of one model share."""
 
-    def __init__(self, paired: bool) -> None:
-        self.paired = paired
+    def __init__(self, paired: bool, usual_inputs: Mapping[Tensor, Tensor] | None = None) -> None:
+        self.paired, self.usual_inputs = paired, usual_inputs or {}
         self.weights, self.tables = Blob(), Blob()
         self._tables: list[tuple[Tensor, int]] = []
 
@@ -147,8 +148,14 @@ class Lowering:
         self.instructions.append(isa.Quantise(integers, floats, source.width, self.constants.vector(balance)))
         offsets, start = [], 0
         for node in group:
-            blob, paired = self.constants.weights, self.constants.paired
-            offsets.append(add_panels(blob, node.weight, node.bias, balance / node.factor, paired, node is first))
+            blob, paired, usual = (
+                self.constants.weights,
+                self.constants.paired,
+                self.constants.usual_inputs.get(node.weight),
+            )
+            offsets.append(
+                add_panels(blob, node.weight, node.bias, balance / node.factor, usual, paired, node is first)
+            )
             self._place(node, place=Place(target, start))
             start += 4 * padded(node.width)
         if first is self.head:

@@ -67,8 +67,13 @@ def _relative(sizes: Tensor) -> Tensor:
     return (sizes / sizes.mean().clamp(min=1e-30)).clamp(min=0.05)
 
 
-def add_panels(blob: Blob, weight: Tensor, bias: Tensor | None, balance: Tensor, paired: bool, aligned: bool) -> int:
-    """Pack a linear layer for inputs that `Quantise` made with this balance. Returns its offset."""
+def add_panels(
+    blob: Blob, weight: Tensor, bias: Tensor | None, balance: Tensor, usual: Tensor | None, paired: bool, aligned: bool
+) -> int:
+    """Pack a linear layer for inputs that `Quantise` made with this balance. Returns its offset.
+
+    The bias makes up for the weights' rounding on the `usual` input, which would otherwise shift every result alike.
+    """
     offsets, rotation = [], hadamard() / BLOCK
     for start in range(0, len(weight), PACKED_COLUMNS):
         columns = widened(weight[start : start + PACKED_COLUMNS].float() / balance)
@@ -76,9 +81,14 @@ def add_panels(blob: Blob, weight: Tensor, bias: Tensor | None, balance: Tensor,
         columns = functional.pad(columns, (0, 0, 0, -len(columns) % BLOCK))
         rotated = (columns.view(-1, BLOCK) @ rotation).view_as(columns)
         scales = _scales(rotated, PAIRED_WEIGHTS if paired else 127)
-        starts, body = _starts_and_body((rotated / scales[:, None]).round().to(torch.int8), paired)
+        integers = (rotated / scales[:, None]).round()
+        starts, body = _starts_and_body(integers.to(torch.int8), paired)
+        biases = widened(biases)
+        if usual is not None:
+            rotated_input = (widened(usual * balance).view(-1, BLOCK) @ hadamard()).flatten()
+            biases = biases + (rotated.double() - integers * scales[:, None]).mul(rotated_input).sum(dim=1).float()
         body = body.reshape(len(body) // PANEL, PANEL, -1, 4).transpose(1, 2)
-        parts = [part.reshape(len(body), -1).view(torch.uint8) for part in (starts, scales, widened(biases), body)]
+        parts = [part.reshape(len(body), -1).view(torch.uint8) for part in (starts, scales, biases, body)]
         offsets.append(blob.add(torch.cat(parts, dim=1), aligned=aligned and start == 0))
     return offsets[0]
 

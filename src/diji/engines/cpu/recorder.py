@@ -1,8 +1,11 @@
 """Records a Transformer's stacks as programs."""
 
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
+from torch import Tensor, nn
 
 from diji.engines.base import UnsupportedError
 from diji.engines.cpu.graph import Graph, Linear
@@ -15,13 +18,28 @@ MAX_DEPTH = 1 << 16
 """A product over more inputs than this could overflow its 32-bit sums."""
 
 
+@contextmanager
+def watching_inputs(module: nn.Module) -> Iterator[dict[Tensor, Tensor]]:
+    """Gives each linear layer's mean input in the last pass, by the layer's weight."""
+    means: dict[Tensor, Tensor] = {}
+
+    def note(layer: Any, inputs: tuple[Tensor, ...]) -> None:
+        means[layer.weight] = inputs[0].flatten(0, -2).mean(dim=0)
+
+    with ExitStack() as hooks:
+        for layer in module.modules():
+            if isinstance(layer, nn.Linear):
+                hooks.enter_context(layer.register_forward_pre_hook(note))
+        yield means
+
+
 @torch.no_grad()
-def record(module: Transformer, paired: bool = False) -> Recording:
+def record(module: Transformer, paired: bool = False, usual_inputs: Mapping[Tensor, Tensor] | None = None) -> Recording:
     """Raises UnsupportedError if the module does something that the kernels cannot.
 
     `paired` gives up one bit of each operand for speed, on a processor where that pays.
     """
-    constants, config = Constants(paired and PAIRING_PAYS), module.eval().config
+    constants, config = Constants(paired and PAIRING_PAYS, usual_inputs), module.eval().config
     encoder, decoder = (
         _program(module, stack, constants) if stack else None for stack in (module.encoder, module.decoder)
     )
