@@ -27,9 +27,9 @@ def seed():
 
 
 @torch.no_grad()
-def both(function, x, threads=2, paired=False):
+def both(function, x, threads=2, paired=False, usual_inputs=None):
     """`function(x, layout, attend)` on the kernels, and on PyTorch."""
-    graph, constants = Graph(max(2, len(x))), Constants(paired)
+    graph, constants = Graph(max(2, len(x))), Constants(paired, usual_inputs)
     output = function(functional.embedding(graph.tokens(), x), graph.layout(), graph.self_attention(0)).plain()
     program = Lowering(graph.nodes, output, None, constants, keeps_cache=False).program()
     plan = Plan(encoder=program, decoder=None, d_model=output.width, vocabulary=1, max_length=len(x), paired=paired)
@@ -94,6 +94,17 @@ def test_product(paired, depth, width, rows, threads):
     typical = x.norm(dim=1)[:, None] * weight.norm(dim=1) / depth**0.5
     # Rounding to 7 bits gives a deviation of 2% of a typical result, so this is beyond six of them.
     assert (np.abs(actual - expected) < 0.13 * typical.numpy() + 1e-6).all()
+
+
+def test_the_bias_makes_up_for_rounded_weights_on_the_usual_input():
+    weight, usual = torch.randn(300, 256), torch.randn(256)
+    x = usual + 0.2 * torch.randn(400, 256)
+
+    def shift(usual_inputs):
+        actual, expected = both(lambda x, *_: functional.linear(x, weight), x, usual_inputs=usual_inputs)
+        return np.linalg.norm((actual - expected).mean(axis=0))
+
+    assert shift({weight: usual}) < shift(None) / 5
 
 
 def test_product_with_a_residual_over_many_rows():

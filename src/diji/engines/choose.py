@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 PRECISIONS = ("auto", "int8", "bfloat16", "float32")
 MAX_DIVERGENCE = 0.02
 """`auto` leaves int8 if it strays further than this from float32 on the trial. Real models stay well inside."""
-MAX_PAIRED_DIVERGENCE = 0.0013
+MAX_PAIRED_DIVERGENCE = 0.0015
 """The same, for leaving paired products, which have a bit less, for plain ones."""
 MAX_THREADS = 1024
 

@@ -24,7 +24,10 @@ def watching_inputs(module: nn.Module) -> Iterator[dict[Tensor, Tensor]]:
     means: dict[Tensor, Tensor] = {}
 
     def note(layer: Any, inputs: tuple[Tensor, ...]) -> None:
-        means[layer.weight] = inputs[0].flatten(0, -2).mean(dim=0)
+        rows = inputs[0].flatten(0, -2)
+        sizes = rows.norm(dim=1)
+        # A few tokens, such as the first and the last, can be thousands of times as large as all the others.
+        means[layer.weight] = rows[~(sizes > 2 * sizes.median())].mean(dim=0)
 
     with ExitStack() as hooks:
         for layer in module.modules():
@@ -37,9 +40,11 @@ def watching_inputs(module: nn.Module) -> Iterator[dict[Tensor, Tensor]]:
 def record(module: Transformer, paired: bool = False, usual_inputs: Mapping[Tensor, Tensor] | None = None) -> Recording:
     """Raises UnsupportedError if the module does something that the kernels cannot.
 
-    `paired` gives up one bit of each operand for speed, on a processor where that pays.
+    `paired` gives up one bit of each operand for speed, on a processor where that pays. `usual_inputs` wins
+    some of the accuracy back; with all eight bits it helps one model and harms the next, so it is not used there.
     """
-    constants, config = Constants(paired and PAIRING_PAYS, usual_inputs), module.eval().config
+    paired = paired and PAIRING_PAYS
+    constants, config = Constants(paired, usual_inputs if paired else None), module.eval().config
     encoder, decoder = (
         _program(module, stack, constants) if stack else None for stack in (module.encoder, module.decoder)
     )
