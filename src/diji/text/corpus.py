@@ -99,7 +99,7 @@ def _table(path: Path, rows: Iterator[Row], wanted: Wanted) -> Iterator[Pair]:
     sample = list(islice(rows, SAMPLE))
     first = next((index for index, (_, cells) in enumerate(sample) if sum(map(bool, cells)) > 1), None)
     if first is None:
-        raise DijiError(f"{path} has no columns (only a .csv file may lack tabs): give a table, or two text files")
+        raise DijiError(f"{path} has no columns: give a table (tabs, unless it is .csv) or two aligned text files")
     width = len(sample[first][1])
     if columns := by_name(str(path), sample[first][1], wanted):
         del sample[: first + 1]  # the header, and any title above it
