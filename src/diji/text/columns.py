@@ -1,9 +1,9 @@
-"""Which two columns of a table hold the sources and the targets."""
+"""Which two columns of a table, or which of two files, hold the sources and the targets, and in what languages."""
 
-import logging
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 import regex
 
@@ -11,12 +11,15 @@ from diji.errors import DijiError
 from diji.text.languages import find, identify, is_known
 from diji.text.sentences import has_letters
 
-log = logging.getLogger(__name__)
-
-Columns = tuple[int, int]
+Languages = tuple[str | None, str | None]
+"""The source's and the target's, where they are known."""
 
 _ROLES = ({"source", "src", "input", "original"}, {"target", "tgt", "trg", "reference", "ref", "translation", "output"})
 _FILLERS = {"text", "sentence", "sentences", "segment"}
+_SELDOM_LANGUAGES = {"id", "no", *_ROLES[0], *_ROLES[1]}
+"""Codes of Indonesian, Norwegian and Sardinian (`src`) that more often mean something else."""
+_TAG = re.compile(r"[a-z ]+(?P<variant>([-_][a-z]{4})?([-_]([a-z]{2}|\d{3}))?)")
+"""A language's code or name, and perhaps a script and a region."""
 _SCRIPTS = {"Hans": ["Han"], "Hant": ["Han"], "Jpan": ["Han", "Hiragana", "Katakana"], "Kore": ["Hangul"]}
 """ISO 15924 codes that stand for a use of Unicode's scripts, and not for one of them."""
 
@@ -29,26 +32,37 @@ class Wanted:
     """Two names, or numbers from 1, with a comma between. They overrule everything else."""
 
 
+@dataclass(frozen=True)
+class Columns:
+    source: int
+    target: int
+    languages: Languages = (None, None)
+    """What the columns' own names say."""
+    notice: str | None = None
+    """For the user, if the direction is an assumption or is not the order given."""
+
+
+def by_file_name(paths: Sequence[Path], wanted: Wanted) -> Columns:
+    """For two aligned files. The first is the source, unless their names say the opposite of what is wanted."""
+    first, second = _file_languages(paths)
+    as_given = _is(first, wanted.source) or _is(second, wanted.target)
+    if as_given or not (_is(second, wanted.source) or _is(first, wanted.target)):
+        return Columns(0, 1, (first, second))
+    return Columns(1, 0, (second, first), f"going by their names, {paths[1]} is the source and {paths[0]} the target")
+
+
 def by_name(file: str, header: Sequence[str], wanted: Wanted) -> Columns | None:
     """None if this row is no header."""
     labels = [_label(cell) for cell in header]
-    by_language = [
-        _only([i for i, label in enumerate(labels) if asked and find(asked, [label])])
-        for asked in (wanted.source, wanted.target)
-    ]
-    by_role = [_only([i for i, label in enumerate(labels) if label in words]) for words in _ROLES]
-    first, second = (
-        role if language is None else language for language, role in zip(by_language, by_role, strict=True)
-    )
-    found = None if first is None or second is None or first == second else (first, second)
+    found = _as_asked(labels, wanted) or _two_languages(file, labels, wanted)
     is_header = found is not None or sum(is_known(label) or label in _ROLES[0] | _ROLES[1] for label in labels) > 1
     if wanted.columns:
-        names = [cell.strip().lower() for cell in header]
-        chosen = _chosen(file, wanted.columns, names)
-        return chosen if is_header or not wanted.columns.replace(",", "").replace(" ", "").isdecimal() else None
+        found = _chosen(file, wanted.columns, [cell.strip().lower() for cell in header])
+        if not is_header and wanted.columns.replace(",", "").replace(" ", "").isdecimal():
+            return None
     if is_header and not found:
         raise DijiError(f"{file} has the columns {', '.join(header)}: choose two with --from and --to, or --columns")
-    return found
+    return found and replace(found, languages=(_language(labels[found.source]), _language(labels[found.target])))
 
 
 def by_content(file: str, rows: Sequence[Sequence[str]], wanted: Wanted) -> Columns:
@@ -68,22 +82,68 @@ def by_content(file: str, rows: Sequence[Sequence[str]], wanted: Wanted) -> Colu
     ]
     if not orders:
         raise DijiError(f"{file} is not in the scripts of these languages: check --from and --to, or give --columns")
-    if len(orders) > 1:
-        log.warning(
-            "%s has no header, so column %d is taken as the source; --columns %d,%d reverses that",
-            file,
-            first + 1,
-            second + 1,
-            first + 1,
+    notice = (
+        f"{file} has no header, so column {first + 1} is taken as the source; "
+        f"--columns {second + 1},{first + 1} reverses that"
+    )
+    return Columns(*orders[0], notice=notice if len(orders) > 1 else None)
+
+
+def _as_asked(labels: Sequence[str], wanted: Wanted) -> Columns | None:
+    """The columns named after the wanted languages, or else after their roles."""
+    by_language = [
+        _only([i for i, label in enumerate(labels) if _is(label, asked)]) for asked in (wanted.source, wanted.target)
+    ]
+    by_role = [_only([i for i, label in enumerate(labels) if label in words]) for words in _ROLES]
+    first, second = (
+        role if language is None else language for language, role in zip(by_language, by_role, strict=True)
+    )
+    return None if first is None or second is None or first == second else Columns(first, second)
+
+
+def _two_languages(file: str, labels: Sequence[str], wanted: Wanted) -> Columns | None:
+    """Where just two columns are named after languages, --from and --to are needed only for the direction."""
+    named = [index for index, label in enumerate(labels) if _language(label)]
+    if len(named) != 2:
+        return None
+    if not wanted.source and not wanted.target:
+        source, target = (labels[index] for index in named)
+        return Columns(named[0], named[1], notice=f"{file} is read from {source} to {target}; --from reverses that")
+    for first, second in (named, named[::-1]):
+        sides = ((labels[first], wanted.source), (labels[second], wanted.target))
+        if all(_is(label, asked) for label, asked in sides if asked):
+            return Columns(first, second)
+    return None
+
+
+def _file_languages(paths: Sequence[Path]) -> Languages:
+    """From the parts in which two names differ, as in train.en.gz, corpus.de-en.de, english.txt or en_train.txt."""
+    for separator in (r"\.", r"[-_. ]"):
+        one, other = (re.split(separator, path.name.lower())[::-1] for path in paths)
+        first, second = (
+            next(filter(None, (_language(part) for part in own if part not in shared)), None)
+            for own, shared in ((one, other), (other, one))
         )
-    return orders[0]
+        if first and second and first != second:
+            return first, second
+    return None, None
+
+
+def _language(label: str) -> str | None:
+    """The language that a label plainly names: its code, or the label itself if that adds a script or a region."""
+    if label in _SELDOM_LANGUAGES or not (tag := _TAG.fullmatch(label)) or not is_known(label):
+        return None
+    return label if tag["variant"] else identify(label).code
+
+
+def _is(label: str | None, language: str | None) -> bool:
+    return bool(label and language and find(language, [label]))
 
 
 def _label(cell: str) -> str:
-    """`English text` and `en_sentence` are labelled `english` and `en`."""
-    return " ".join(word for word in re.split(r"[\s_]+", cell.strip().lower()) if word not in _FILLERS).replace(
-        " ", "_"
-    )
+    """`English text` and `en_sentence` are labelled `english` and `en`. `It rains` does not become `it_rains`."""
+    words = [word for word in re.split(r"[\s_]+", cell.strip().lower()) if word not in _FILLERS]
+    return ("_" if "_" in cell else " ").join(words)
 
 
 def _only(indexes: list[int]) -> int | None:
@@ -94,7 +154,7 @@ def _chosen(file: str, columns: str, names: list[str]) -> Columns:
     known = {str(index + 1): index for index in range(len(names))} | {name: i for i, name in enumerate(names) if name}
     match [known.get(part.strip().lower()) for part in columns.split(",")]:
         case [int(first), int(second)] if first != second:
-            return first, second
+            return Columns(first, second)
     raise DijiError(
         f"--columns {columns} does not name two of the {len(names)} columns of {file}: use names, or numbers from 1"
     )

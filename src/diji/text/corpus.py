@@ -2,6 +2,7 @@
 
 import csv
 import json
+import logging
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -11,13 +12,17 @@ from typing import Any, NamedTuple
 from xml.etree import ElementTree
 
 from diji.errors import DijiError
-from diji.text.columns import Wanted, by_content, by_name
+from diji.text.columns import Columns, Wanted, by_content, by_file_name, by_name
 from diji.text.languages import find
-from diji.text.lines import opened, read_lines
+from diji.text.lines import EncodingError, opened, read_available
+
+log = logging.getLogger(__name__)
 
 SAMPLE = 200
 """Rows from which a table's separator and columns are worked out."""
 _QUOTED = re.compile(r'"(?:[^"]|"")*"')
+_NOT_TEXT = re.compile(r"[\0\ud800-\udfff]")
+"""What JSON's escapes can spell, but no text file holds."""
 _XML_LANG = "{http://www.w3.org/XML/1998/namespace}lang"
 
 Row = tuple[int, list[str]]
@@ -30,23 +35,53 @@ class Pair(NamedTuple):
     target: str
 
 
+class Corpus(NamedTuple):
+    columns: Columns
+    pairs: Iterator[Pair]
+
+
 def read_pairs(paths: Sequence[Path], wanted: Wanted, encoding: str = "utf-8") -> Iterator[Pair]:
+    """`encoding` is one name, or one for each file with commas between."""
+    columns, pairs = open_corpus(paths, wanted, each_encoding(encoding, len(paths)))
+    if columns.notice:
+        log.warning("%s", columns.notice)
+    return pairs
+
+
+def each_encoding(encoding: str, files: int) -> list[str]:
+    names = [name.strip() for name in encoding.split(",")]
+    if len(names) not in (1, files):
+        raise DijiError(f"--encoding has {len(names)} names for {files} files: give one in all, or one for each file")
+    return names * files if len(names) == 1 else names
+
+
+def open_corpus(paths: Sequence[Path], wanted: Wanted, encodings: Sequence[str]) -> Corpus:
+    """Reads only as far as it takes to settle the columns."""
     if len(paths) == 2:
-        return _aligned(paths, encoding)
+        columns = by_file_name(paths, wanted)
+        sources, targets = (_lines(paths[side], encodings[side]) for side in (columns.source, columns.target))
+        return Corpus(columns, _aligned((paths[columns.source], paths[columns.target]), sources, targets))
     if len(paths) != 1:
         raise DijiError(f"there are {len(paths)} data files: give two aligned text files, or one table of pairs")
     [path] = paths
     kind = Path(path.name.lower().removesuffix(".gz")).suffix
     if kind == ".tmx":
-        return _translation_memory(path, wanted)
-    lines = read_lines(path, encoding)
+        return Corpus(Columns(0, 1), _translation_memory(path, wanted))
+    lines = _lines(path, encodings[0])
     if kind in (".jsonl", ".ndjson", ".json"):
         return _json_lines(path, lines, wanted)
     return _table(path, _comma_separated(path, lines) if kind == ".csv" else _tab_separated(lines), wanted)
 
 
-def _aligned(paths: Sequence[Path], encoding: str) -> Iterator[Pair]:
-    both = enumerate(zip_longest(*(read_lines(path, encoding) for path in paths)), 1)
+def _lines(path: Path, encoding: str) -> Iterator[str]:
+    try:
+        yield from chain.from_iterable(read_available(path, encoding))
+    except EncodingError as error:
+        raise DijiError(f"{error}; where files differ, name one for each, as in --encoding utf-8,gbk") from None
+
+
+def _aligned(paths: Sequence[Path], sources: Iterator[str], targets: Iterator[str]) -> Iterator[Pair]:
+    both = enumerate(zip_longest(sources, targets), 1)
     for line, (source, target) in both:
         if source is None or target is None:
             rest = [(line, (source, target))]
@@ -66,11 +101,10 @@ def _tab_separated(lines: Iterator[str]) -> Iterator[Row]:
     sample = list(islice(rows, SAMPLE))
     all_quoted = all(_QUOTED.fullmatch(cell) for _, cells in sample for cell in cells if cell)
     for number, cells in chain(sample, rows):
-        quoted = [(all_quoted or '""' in cell[1:-1]) and _QUOTED.fullmatch(cell) for cell in cells]
-        yield (
-            number,
-            [cell[1:-1].replace('""', '"') if flag else cell for cell, flag in zip(cells, quoted, strict=True)],
-        )
+        for at, cell in enumerate(cells):
+            if cell.startswith('"') and (all_quoted or '""' in cell[1:-1]) and _QUOTED.fullmatch(cell):
+                cells[at] = cell[1:-1].replace('""', '"')
+        yield number, cells
 
 
 def _comma_separated(path: Path, lines: Iterator[str]) -> Iterator[Row]:
@@ -94,7 +128,7 @@ def _comma_separated(path: Path, lines: Iterator[str]) -> Iterator[Row]:
         raise DijiError(f"{path}{where} is not valid CSV ({error}): check its quotation marks") from None
 
 
-def _table(path: Path, rows: Iterator[Row], wanted: Wanted) -> Iterator[Pair]:
+def _table(path: Path, rows: Iterator[Row], wanted: Wanted) -> Corpus:
     rows = ((line, cells) for line, cells in rows if any(map(str.strip, cells)))
     sample = list(islice(rows, SAMPLE))
     first = next((index for index, (_, cells) in enumerate(sample) if sum(map(bool, cells)) > 1), None)
@@ -105,33 +139,49 @@ def _table(path: Path, rows: Iterator[Row], wanted: Wanted) -> Iterator[Pair]:
         del sample[: first + 1]  # the header, and any title above it
     else:
         columns = by_content(str(path), [cells for _, cells in sample[first:]], wanted)
-    for line, cells in chain(sample, rows):
-        if len(cells) <= max(columns) or any(cells[width:]):
+    return Corpus(columns, _cells(path, chain(sample, rows), columns, width))
+
+
+def _cells(path: Path, rows: Iterator[Row], columns: Columns, width: int) -> Iterator[Pair]:
+    last = max(columns.source, columns.target)
+    for line, cells in rows:
+        if len(cells) <= last or any(cells[width:]):
             raise DijiError(f"{path}, line {line}, should have {width} columns, not {len(cells)}: mend or remove it")
-        yield Pair(line, cells[columns[0]], cells[columns[1]])
+        yield Pair(line, cells[columns.source], cells[columns.target])
 
 
-def _json_lines(path: Path, lines: Iterator[str], wanted: Wanted) -> Iterator[Pair]:
-    keys: list[str] = []
-    for line, text in enumerate(lines, 1):
-        if not text.strip():
-            continue
-        try:
-            record = json.loads(text)
-        except (ValueError, RecursionError):
-            record = None
-        if not isinstance(record, dict):
-            raise DijiError(f"{path}, line {line}, is not a JSON object: JSON Lines has a whole one on each line")
-        nested: Any = record.get("translation")  # as Hugging Face's data sets have it
-        fields = nested if isinstance(nested, dict) else record
-        if not keys:
-            names = list(fields)
-            if not (columns := by_name(str(path), names, wanted)):
-                raise DijiError(f"{path} has the keys {', '.join(names)}: name the two with --columns SOURCE,TARGET")
-            keys = [names[column] for column in columns]
-        if missing := [key for key in keys if not isinstance(fields.get(key), str)]:
-            raise DijiError(f"{path}, line {line}, has no text under {missing[0]!r}: mend or remove it")
-        yield Pair(line, fields[keys[0]], fields[keys[1]])
+def _json_lines(path: Path, lines: Iterator[str], wanted: Wanted) -> Corpus:
+    records = ((line, _record(path, line, text)) for line, text in enumerate(lines, 1) if text.strip())
+    if (first := next(records, None)) is None:
+        return Corpus(Columns(0, 1), iter(()))
+    names = list(first[1])
+    if not (columns := by_name(str(path), names, wanted)):
+        raise DijiError(f"{path} has the keys {', '.join(names)}: name the two with --columns SOURCE,TARGET")
+    source, target = names[columns.source], names[columns.target]
+    pairs = (
+        Pair(line, _field(path, line, record, source), _field(path, line, record, target))
+        for line, record in chain([first], records)
+    )
+    return Corpus(columns, pairs)
+
+
+def _record(path: Path, line: int, text: str) -> dict[str, Any]:
+    try:
+        record = json.loads(text)
+    except (ValueError, RecursionError):
+        record = None
+    if not isinstance(record, dict):
+        raise DijiError(f"{path}, line {line}, is not a JSON object: JSON Lines has a whole one on each line")
+    nested = record.get("translation")  # as Hugging Face's data sets have it
+    return nested if isinstance(nested, dict) else record
+
+
+def _field(path: Path, line: int, record: dict[str, Any], key: str) -> str:
+    if not isinstance(text := record.get(key), str):
+        raise DijiError(f"{path}, line {line}, has no text under {key!r}: mend or remove it")
+    if found := _NOT_TEXT.search(text):
+        raise DijiError(f"{path}, line {line}, holds {found[0]!a}, which is not text: mend or remove it")
+    return text
 
 
 def _translation_memory(path: Path, wanted: Wanted) -> Iterator[Pair]:

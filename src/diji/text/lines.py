@@ -20,6 +20,10 @@ MAX_LINE = 1_000_000
 READ_BYTES = 1 << 16
 
 
+class EncodingError(DijiError):
+    """A file is not in the encoding that it was said to be in."""
+
+
 def read_lines(path: Path | None, encoding: str = "utf-8") -> Iterator[str]:
     return (line for lines in read_available(path, encoding) for line in lines)
 
@@ -57,7 +61,7 @@ def read_available(path: Path | None, encoding: str = "utf-8") -> Iterator[list[
     except UnicodeDecodeError as error:
         line = count + 1 + error.object[: error.start].count(b"\n")
         remedy = "save it as UTF-8, or name its encoding, as in --encoding windows-1252 or --encoding gbk"
-        raise DijiError(f"{name}, line {line}, is not {error.encoding} text: {remedy}") from None
+        raise EncodingError(f"{name}, line {line}, is not {error.encoding} text: {remedy}") from None
     if not count and rest.count("\r") > 1:  # as old Macs, and Excel's "CSV (Macintosh)", save files
         yield rest.removesuffix("\r").split("\r")
     elif rest:

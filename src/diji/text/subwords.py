@@ -1,6 +1,7 @@
 """The tokenizer of a model that diji trains: one SentencePiece BPE model for both languages, which loses no text."""
 
 import io
+import sys
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
 
@@ -25,9 +26,14 @@ _GAP = "\0"
 """SentencePiece gives this character no piece, and merges nothing across it."""
 
 
+def code_points(text: str) -> NDArray[np.uint32]:
+    return np.frombuffer(text.encode("utf-32-le"), np.uint32)
+
+
 def common_characters(sentences: Sequence[str]) -> str:
     """Those that deserve a piece, the most frequent first: seen twice, and at least once in a million characters."""
-    counts = np.bincount(_code_points("".join(sentences)), minlength=1)
+    counts = np.zeros(sys.maxunicode + 1, np.int64)
+    np.add.at(counts, code_points("".join(sentences)), 1)
     common = np.flatnonzero(counts >= max(2, counts.sum() / 1e6))
     return "".join(map(chr, common[np.argsort(-counts[common], kind="stable")]))
 
@@ -113,7 +119,3 @@ class SubwordTokenizer:
         for part in rest:
             ids += mark + self.model.encode(_GAP + part)[2:]  # less the space that starts every text, and the gap
         return ids
-
-
-def _code_points(text: str) -> NDArray[np.uint32]:
-    return np.frombuffer(text.encode("utf-32-le"), np.uint32)
