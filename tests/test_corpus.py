@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from diji import DijiError
 from diji.text.columns import Wanted
-from diji.text.corpus import read_pairs
+from diji.text.corpus import open_corpus, read_pairs
 
 PAIRS = [("Hello, you.", "Hallo, du."), ('"Go," he said; twice.', "„Geh“, sagte er."), ("Thanks!", "Danke!")]
 ENGLISH_GERMAN = Wanted("en", "de")
@@ -86,6 +86,8 @@ def test_a_direction_that_is_assumed_is_announced_and_can_be_set(tmp_path, caplo
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
+        ("empty.tsv", "\n\t\n", "is empty"),
+        ("half.jsonl", r'{"en": "x", "de": "\ud83c"}', "line 1, holds .*ud83c"),
         ("plain.txt", "One, two.\nThree, four.\n", "has no columns"),
         ("three.tsv", raw((*pair, pair[0].upper()) for pair in PAIRS), "text in 3 columns.*--columns"),
         ("other.tsv", raw([("en", "fr"), *PAIRS]), "has the columns en, fr"),
@@ -111,3 +113,50 @@ def test_aligned_files_stay_aligned_or_are_refused_with_both_counts(tmp_path):
     assert list(read_pairs([tmp_path / "en", tmp_path / "de"], Wanted())) == [(1, "a\rb", "x\u2028y"), (2, "c", "z")]
     with pytest.raises(DijiError, match=r"de has 2 lines but .*long has 5"):
         list(read_pairs([tmp_path / "de", tmp_path / "long"], Wanted()))
+
+
+def test_a_first_row_whose_words_are_language_codes_is_no_header(tmp_path):
+    pairs = [("It is", "Es ist"), *PAIRS]
+    assert read(tmp_path, "pairs.tsv", raw(pairs), Wanted()) == pairs
+
+
+@pytest.mark.parametrize(
+    ("wanted", "languages"),
+    [(Wanted(), ("en", "de")), (Wanted(source="de"), ("de", "en")), (Wanted(target="German"), ("en", "de"))],
+)
+def test_two_columns_named_after_languages_need_only_a_direction(wanted, languages, tmp_path):
+    (path := tmp_path / "pairs.csv").write_text(table([("id", "English", "deu"), (1, "Yes.", "Ja.")]))
+    columns, pairs = open_corpus([path], wanted, ["utf-8"])
+    assert columns.languages == languages
+    assert next(pairs).source == {"en": "Yes.", "de": "Ja."}[languages[0]]
+    assert bool(columns.notice) == (wanted == Wanted())
+
+
+@pytest.mark.parametrize(
+    ("names", "languages"),
+    [
+        ("train.en train.de", ("en", "de")),
+        ("train.EN.gz train.zh-TW.gz", ("en", "zh-tw")),
+        ("en.txt de.txt", ("en", "de")),
+        ("news.de-en.en news.de-en.de", ("en", "de")),
+        ("english_train.txt german_train.txt", ("en", "de")),
+        ("train.src train.tgt", (None, None)),
+        ("train.in train.out", (None, None)),
+        ("old.en new.en", (None, None)),
+    ],
+)
+def test_file_names_tell_the_languages(names, languages, tmp_path):
+    corpus = open_corpus([tmp_path / name for name in names.split()], Wanted(), ["utf-8"] * 2)
+    assert corpus.columns.languages == languages
+
+
+def test_each_file_may_have_its_own_encoding_and_the_direction_follows_the_names(tmp_path, caplog):
+    paths = [tmp_path / "a.en", tmp_path / "a.zh"]
+    paths[0].write_bytes("It’s raining.\n".encode())
+    paths[1].write_bytes("下雨了。\n".encode("gbk"))
+    assert list(read_pairs(paths, Wanted("zh", "en"), "utf-8,gbk")) == [(1, "下雨了。", "It’s raining.")]
+    assert "a.zh is the source" in caplog.text
+    with pytest.raises(DijiError, match=r"a.zh, line 1, is not utf-8 text.*--encoding utf-8,gbk"):
+        list(read_pairs(paths, Wanted()))
+    with pytest.raises(DijiError, match="3 names for 2 files"):
+        read_pairs(paths, Wanted(), "gbk,gbk,gbk")

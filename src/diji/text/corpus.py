@@ -131,6 +131,8 @@ def _comma_separated(path: Path, lines: Iterator[str]) -> Iterator[Row]:
 def _table(path: Path, rows: Iterator[Row], wanted: Wanted) -> Corpus:
     rows = ((line, cells) for line, cells in rows if any(map(str.strip, cells)))
     sample = list(islice(rows, SAMPLE))
+    if not sample:
+        raise DijiError(f"{path} is empty: give a file of pairs")
     first = next((index for index, (_, cells) in enumerate(sample) if sum(map(bool, cells)) > 1), None)
     if first is None:
         raise DijiError(f"{path} has no columns: give a table (tabs, unless it is .csv) or two aligned text files")

@@ -15,11 +15,13 @@ from diji.training.data.index import MARKS, Mask
 SHIFTS = (1, -1, 2, -2, 3, -3, 4, -4, 5, -5)
 """By how many lines the targets may be out of step."""
 
-_WILD_RATIO = 2.5
+_WILD_RATIO = 2
 _WILD_GAP = 8
 """A pair is wild if it is both that many times off the corpus's length ratio, and this many median gaps."""
 _SMALLEST_GAP = 0.1
 """A made-up corpus can have no spread at all."""
+_FEWEST_TO_CORRELATE, _LEAST_CORRELATION = 200, 0.2
+"""In real corpora the two sides' lengths have a correlation of 0.7 or more."""
 _EVIDENCE = 10
 """Nats by which a run must beat what chance gives in a corpus of that size."""
 _MOST_FROM_ONE_PAIR = 4
@@ -52,6 +54,13 @@ class Alignment:
         gaps = np.abs(self.roots[0] - self.roots[1])
         far = gaps > _WILD_GAP * max(float(np.median(gaps)), _SMALLEST_GAP)
         return far & (self.roots.max(axis=0) > _WILD_RATIO**0.5 * self.roots.min(axis=0))
+
+    def is_unrelated(self) -> bool:
+        """Whether the two sides' lengths have nothing to do with each other, as when one file was shuffled."""
+        sample = self.roots[:, :: 1 + self.count // _BLOCK]
+        if self.count < _FEWEST_TO_CORRELATE or sample.std(axis=1).min() < _SMALLEST_GAP:
+            return False
+        return bool(np.corrcoef(sample)[0, 1] < _LEAST_CORRELATION)
 
     def shifted_runs(self) -> Iterator[Run]:
         """Stretches in which the sources fit a nearby line's targets better than their own. They may overlap."""

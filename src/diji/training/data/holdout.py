@@ -7,14 +7,14 @@ from diji.training.data.index import Mask
 
 MOST_PAIRS = 1000
 SHARE = 0.05
-_MOST_LOST = 0.1
-"""The share of a corpus that may go to the held-out pairs and to those that repeat a sentence of theirs."""
+_MOST_LOST, _MOST_LOST_TO_ONE = 0.1, 0.01
+"""A held-out pair costs training every pair that shares a sentence with it: at most these shares, in all and each."""
 
 
 def hold_out(loose: NDArray[np.int64], usable: Mask) -> NDArray[np.intp]:
     """The rows to validate on. Pairs whose sentences recur more than most are passed over: they cost too much."""
     costs = _frequencies(loose[usable, 0]) + _frequencies(loose[usable, 1]) - 1
-    cheap = costs <= np.median(costs)
+    cheap = costs <= min(np.median(costs), max(costs.min(), _MOST_LOST_TO_ONE * len(costs)))
     count = min(MOST_PAIRS, SHARE * len(costs), _MOST_LOST * len(costs) / costs[cheap].mean())
     return spread(np.flatnonzero(usable)[cheap], max(1, round(count)))
 

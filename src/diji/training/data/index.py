@@ -2,6 +2,7 @@
 
 import hashlib
 import sys
+import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -34,7 +35,7 @@ class Index:
     exact: NDArray[np.int64]
     """A hash of the pair."""
     loose: NDArray[np.int64]
-    """A hash of each side, whatever its case, spacing and punctuation."""
+    """A hash of each side, whatever its case, spacing, punctuation and way of composing accents."""
     lengths: NDArray[np.uint16]
     """Characters, or the type's limit if there are more."""
     marks: NDArray[np.uint8]
@@ -64,7 +65,7 @@ def index_pairs(pairs: Iterable[Pair]) -> Index:
 
 def _loose_hashes_and_marks(texts: Sequence[str]) -> tuple[list[int], NDArray[np.uint8]]:
     """On all the texts as one array, which is several times faster than a regular expression."""
-    points = code_points(_SEPARATOR.join(["", *texts]).casefold())
+    points = code_points(unicodedata.normalize("NFC", _SEPARATOR.join(["", *texts])).casefold())
     classes = _character_classes().take(points)
     ignored = 1 << len(MARKS)
     bare = points.compress(classes < ignored).tobytes().decode("utf-32-le").split(_SEPARATOR)[1:]

@@ -1,13 +1,17 @@
 """Deciding which pairs to train on."""
 
+import logging
+
 import numpy as np
 from numpy.typing import NDArray
 
 from diji.errors import DijiError
-from diji.training.data.alignment import Alignment
+from diji.training.data.alignment import Alignment, Run
 from diji.training.data.findings import DROPPED, Finding, Kind
 from diji.training.data.holdout import hold_out, overlapping
 from diji.training.data.index import Index, Mask
+
+log = logging.getLogger(__name__)
 
 LONGEST = 4000
 """Characters on a side. The limit in tokens comes later, once there is a tokenizer."""
@@ -36,13 +40,9 @@ class Screening:
         for run in runs:
             shifted[run.start : run.stop] = True
         if not keep and shifted.mean() > _MOST_SHIFTED:
-            shift = max(runs, key=lambda run: run.stop - run.start).shift
-            raise DijiError(
-                f"most pairs in {self.name} are misaligned: from about line "
-                f"{self.index.lines[self.kept][shifted.argmax()]}, each translation is {abs(shift)} "
-                f"{'line' if abs(shift) == 1 else 'lines'} {'below' if shift > 0 else 'above'} its source; "
-                "look there for a missing or extra line, or train anyway with --set keep_misaligned=true"
-            )
+            raise DijiError(self._out_of_step(runs))
+        if not runs and alignment.is_unrelated():
+            log.warning("the sources and targets in %s have unrelated lengths: check that they are aligned", self.name)
         suspect = np.zeros_like(self.kept)
         suspect[self.kept] = shifted | alignment.wild()
         if keep:
@@ -60,14 +60,24 @@ class Screening:
     def drop_overlap(self, valid: NDArray[np.int64]) -> None:
         self._drop(Kind.OVERLAP, overlapping(self.index.loose, valid), f"{DROPPED} from training")
 
+    def _out_of_step(self, runs: list[Run]) -> str:
+        line = self.index.lines[self.kept][min(run.start for run in runs)]
+        shift = max(runs, key=lambda run: run.stop - run.start).shift
+        place = f"{abs(shift)} {'line' if abs(shift) == 1 else 'lines'} {'below' if shift > 0 else 'above'}"
+        return (
+            f"most pairs in {self.name} are misaligned: from about line {line}, translations are {place} their "
+            "sources; look there for a missing or extra line, or train anyway with --set keep_misaligned=true"
+        )
+
     def _drop(self, kind: Kind, faulty: Mask, action: str = DROPPED) -> None:
         self._report(kind, faulty, action)
         self.kept &= ~faulty
         if (left := np.count_nonzero(self.kept)) < FEWEST_PAIRS:
-            causes = "".join(f", after {finding.summary()}" for finding in self.findings)
-            remedy = "validate on other sentences with --valid" if kind is Kind.OVERLAP else "give more data"
+            causes = ", ".join(finding.summary() for finding in self.findings)
+            remedy = "give --valid other sentences" if kind is Kind.OVERLAP else "check the data, or add to it"
             raise DijiError(
-                f"too few pairs to train on in {self.name}: {left} of the {FEWEST_PAIRS} needed{causes}; {remedy}"
+                f"too few pairs to train on in {self.name}: {left}, where {FEWEST_PAIRS} are needed"
+                f"{causes and f' (found {causes})'}; {remedy}"
             )
 
     def _report(self, kind: Kind, faulty: Mask, action: str) -> None:
