@@ -34,7 +34,28 @@ def t5_small():
     from diji.checkpoints.checkpoint import Checkpoint
 
     try:
-        Checkpoint("google-t5/t5-small")
+        assert Checkpoint("google-t5/t5-small").weight_files
     except diji.DijiError as error:
         pytest.skip(f"no real weights: {error}")
     return diji.load("google-t5/t5-small")
+
+
+@pytest.fixture(scope="session")
+def corpus(tmp_path_factory):
+    """Training files and validation files in the toy languages."""
+    import toy
+
+    folder = tmp_path_factory.mktemp("corpus")
+    return toy.write(folder, "train", toy.pairs(1500)), toy.write(folder, "valid", toy.pairs(30, seed=1))
+
+
+@pytest.fixture(scope="session")
+def trained(corpus, tmp_path_factory):
+    """The folder of a finished run, whose model has learnt the toy languages."""
+    import toy
+
+    import diji
+
+    folder = tmp_path_factory.mktemp("runs") / "toy"
+    diji.train(corpus[0], folder, valid=corpus[1], steps=300, settings=toy.TINY | {"learning_rate": 0.02}, threads=1)
+    return folder

@@ -1,4 +1,4 @@
-"""diji: a Transformer toolkit. `diji.load` opens a model, and `diji.nn` holds the blocks."""
+"""diji: a Transformer toolkit. `diji.load` opens a model, `diji.train` makes one, and `diji.nn` holds the blocks."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -6,13 +6,16 @@ from typing import TYPE_CHECKING, Any
 from diji.errors import DijiError
 
 if TYPE_CHECKING:
+    from diji.checkpoints.export import export
     from diji.tasks.model import Model, load
+    from diji.training.train import train
 
-__all__ = ["DijiError", "Model", "load"]
+__all__ = ["DijiError", "Model", "export", "load", "train"]
+_HOMES = {"Model": "tasks.model", "load": "tasks.model", "export": "checkpoints.export", "train": "training.train"}
 
 
 def __getattr__(name: str) -> Any:
     # On first use, so that `diji --help` and `import diji.nn` pay only for what they need.
-    if name in ("Model", "load"):
-        return getattr(import_module("diji.tasks.model"), name)
+    if name in _HOMES:
+        return getattr(import_module(f"diji.{_HOMES[name]}"), name)
     raise AttributeError(f"module 'diji' has no attribute {name!r}")

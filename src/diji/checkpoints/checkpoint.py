@@ -2,47 +2,99 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from diji.checkpoints.files import CONFIG, ModelFiles
+from diji.checkpoints.files import CONFIG, GENERATION_CONFIG, ModelFiles
 from diji.checkpoints.generation import search_defaults
-from diji.checkpoints.hub import FAMILIES
-from diji.checkpoints.hub.family import refuse_unless
+from diji.checkpoints.hub import FAMILIES, marian
+from diji.checkpoints.hub.family import Family, refuse_unless
+from diji.checkpoints.prompts import Prompts, TrainedPrompts
+from diji.checkpoints.run import BASE, TOKENIZER, WEIGHTS, RunConfig, read_run_config
 from diji.errors import DijiError
+from diji.models.config import ModelConfig
 from diji.storage import digest, source_digest
+from diji.text.subwords import SubwordTokenizer
+from diji.text.tokenizers import Tokenizer
 
 if TYPE_CHECKING:
     from diji.models.transformer import Transformer
 
 
 class Checkpoint:
+    """A model on the hub, a Hugging Face folder or a run folder."""
+
+    config: ModelConfig
+    tokenizer: Tokenizer
+    prompts: Prompts
+    start_token: int
+    search_defaults: dict[str, Any]
+    origin: "tuple[ModelFiles, Family] | None"
+    """The Hugging Face checkpoint that this is, or was fine-tuned from."""
+
     def __init__(self, name: str | Path) -> None:
-        self.files = files = ModelFiles(name)
-        stored = files.json(CONFIG, required=True)
+        self.files = ModelFiles(name)
+        stored = self.files.json(CONFIG, required=True)
+        self.run = read_run_config(stored, self.files.name)
+        if self.run:
+            self._open_run(self.run)
+        else:
+            self._open_hub(stored)
+
+    def _open_hub(self, stored: dict[str, Any]) -> None:
+        files, name = self.files, self.files.name
         if (kind := str(stored.get("model_type"))) not in FAMILIES:
             raise DijiError(f"{name} has model_type {kind!r}, which diji lacks: it loads {', '.join(FAMILIES)}")
-        self.family = FAMILIES[kind]
+        self.origin = files, (family := FAMILIES[kind])
         with _reading(f"the configuration of {name}"):
             refuse_unless(stored, {"quantization_config": None, "auto_map": None, "pruned_heads": {}})
-            generation = files.json("generation_config.json") or self.family.defaults | stored
-            stored = self.family.defaults | {key: value for key, value in stored.items() if value is not None}
-            self.config = self.family.config(stored)
+            generation = files.json(GENERATION_CONFIG) or family.defaults | stored
+            stored = family.defaults | {key: value for key, value in stored.items() if value is not None}
+            self.config = family.config(stored)
             ids = {
                 key: stored[key] for key in ("decoder_start_token_id", "eos_token_id") if generation.get(key) is None
             }
             self.start_token = int((generation | ids)["decoder_start_token_id"])
             self.search_defaults = search_defaults(generation | ids)
         with _reading(f"the tokenizer of {name}"):
-            self.tokenizer = self.family.tokenizer(files)
-            self.prompts = self.family.prompts(files, stored, self.tokenizer)
-        with _reading(f"the index of {name}'s weights"):
-            self.weight_files = _weight_files(files)
+            text_family = marian.FAMILY if marian.has_tokenizer(files) else family
+            self.tokenizer = text_family.tokenizer(files)
+            self.prompts = text_family.prompts(files, stored, self.tokenizer)
+
+    def _open_run(self, run: RunConfig) -> None:
+        self.config, self.start_token, self.search_defaults = run.model, run.start_token, run.search
+        if run.tokenizer == "base":
+            base = Checkpoint(self.files.require(f"{BASE}/{CONFIG}").parent)
+            base.prompts.name = self.files.name
+            self.origin, self.tokenizer, other_prompts = base.origin, base.tokenizer, base.prompts
+        else:
+            with _reading(f"the tokenizer of {self.files.name}"):
+                self.tokenizer = SubwordTokenizer(self.files.require(TOKENIZER).read_bytes(), threads=1)
+            self.origin = other_prompts = None
+        self.prompts = TrainedPrompts(self.files.name, run.framing, other_prompts)
+
+    @cached_property
+    def target_tokenizer(self) -> Tokenizer:
+        """What cuts a target into the tokens that the model should write."""
+        if self.origin and marian.has_tokenizer(self.origin[0]):
+            with _reading(f"the tokenizer of {self.files.name}"):
+                return marian.target_tokenizer(self.origin[0])
+        return self.tokenizer
+
+    @cached_property
+    def weight_files(self) -> list[Path]:
+        if self.run and not self.files.find(WEIGHTS):
+            raise DijiError(f"{self.files.name} has no weights yet: run its `diji train` command again to go on")
+        with _reading(f"the index of {self.files.name}'s weights"):
+            return _weight_files(self.files)
 
     def load_module(self, dtype: str = "float32") -> "Transformer":
-        from diji.checkpoints.weights import load_module
+        from diji.checkpoints.weights import load_module, load_own_module
 
-        return load_module(self.weight_files, self.family, self.config, dtype)
+        if self.origin and not self.run:
+            return load_module(self.weight_files, self.origin[1], self.config, dtype)
+        return load_own_module(self.weight_files[0], self.config, dtype)
 
     def fingerprint(self) -> str:
         """Changes whenever `load_module` could give something else."""

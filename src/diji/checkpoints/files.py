@@ -1,6 +1,7 @@
 """A model's files, by hub name or folder. Each is downloaded when it is first needed, and never asked for again."""
 
 import json
+import shutil
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -8,7 +9,11 @@ from typing import Any
 from diji.errors import DijiError
 from diji.storage import cache_folder, digest, write_cached
 
-CONFIG = "config.json"
+CONFIG, GENERATION_CONFIG = "config.json", "generation_config.json"
+TOKENIZER_FILES = """
+tokenizer_config.json tokenizer.json special_tokens_map.json added_tokens.json vocab.json target_vocab.json merges.txt
+spiece.model sentencepiece.bpe.model source.spm target.spm
+"""
 MAX_JSON_BYTES = 64 << 20
 
 
@@ -47,6 +52,11 @@ class ModelFiles:
         if not isinstance(content, dict):
             raise DijiError(f"{path} does not hold a JSON object: mend it, or download it again")
         return content
+
+    def copy_all_but_weights(self, folder: Path) -> None:
+        for file in (CONFIG, GENERATION_CONFIG, *TOKENIZER_FILES.split()):
+            if path := self.find(file):
+                shutil.copyfile(path, folder / file)
 
     def _download(self, file: str, revision: str | None = None) -> Path | None:
         from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache

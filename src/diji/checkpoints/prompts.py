@@ -41,6 +41,12 @@ class Prompts:
             )
         return self.plain
 
+    def for_training(self, source: str | None, target: str | None) -> Framing:
+        """As for translating, but the languages may be new to the model."""
+        with suppress(DijiError):
+            return self.for_translating(source, target)
+        return replace(self.plain, source=source, target=target)
+
     def typical(self) -> Framing:
         """Some way in which the model is really used."""
         for languages in (("en", "de"), (None, None)):
@@ -86,6 +92,14 @@ class PrefixPrompts(Prompts):
             if len(asked) > 1:
                 raise DijiError(f"{self.name} translates {listed}: choose with --from and --to (source=, target=)")
             return replace(self.plain, prefix=self.pairs[asked[0]], source=asked[0][0], target=asked[0][1])
+        return self._instruction(source, target)
+
+    def for_training(self, source: str | None, target: str | None) -> Framing:
+        with suppress(DijiError):
+            return self.for_translating(source, target)
+        return self._instruction(source, target)
+
+    def _instruction(self, source: str | None, target: str | None) -> Framing:
         if source and target:
             prefix = f"translate {english_name(source)} to {english_name(target)}: "
             return replace(self.plain, prefix=prefix, source=source, target=target)
@@ -135,6 +149,9 @@ class PairTagPrompts(Prompts):
     def for_generating(self) -> Framing:
         raise DijiError(f"{self.name} only translates: use `diji translate` with --from and --to")
 
+    def for_training(self, source: str | None, target: str | None) -> Framing:
+        return self.for_translating(source, target)
+
     def for_translating(self, source: str | None, target: str | None) -> Framing:
         if not source or not target:
             raise DijiError(f"{self.name} must be told both languages: give --from and --to (source=, target=)")
@@ -146,8 +163,36 @@ class PairTagPrompts(Prompts):
         return replace(framing, after=framing.after + tag) if self.tag_last else replace(framing, before=tag)
 
 
-def _allows(asked: str | None, offered: str) -> bool:
-    return not asked or find(asked, [offered]) is not None
+@dataclass
+class TrainedPrompts(Prompts):
+    """`plain` is the direction that diji trained. Any other is left to the hub model that it started from."""
+
+    base: Prompts | None
+
+    def for_generating(self) -> Framing:
+        return self.base.for_generating() if self.base else self.plain
+
+    def for_translating(self, source: str | None, target: str | None) -> Framing:
+        own = self.plain
+        if (not own.source or _allows(source, own.source, to_read=True)) and (
+            not own.target or _allows(target, own.target)
+        ):
+            return replace(own, source=source or own.source, target=target or own.target)
+        if not self.base:
+            self.refuse(source, target, f"was trained on {own.source or 'some language'} to {own.target or 'another'}")
+        return self.base.for_translating(source, target)
+
+    def for_training(self, source: str | None, target: str | None) -> Framing:
+        with suppress(DijiError):
+            return self.for_translating(source, target)
+        return self.base.for_training(source, target) if self.base else super().for_training(source, target)
+
+    def typical(self) -> Framing:
+        return self.plain
+
+
+def _allows(asked: str | None, offered: str, to_read: bool = False) -> bool:
+    return not asked or find(asked, [offered], to_read) is not None
 
 
 def _closed(labels: Collection[str]) -> bool:

@@ -1,7 +1,8 @@
-"""A checkpoint's tensors, put into a Transformer."""
+"""Files of tensors, and the Transformers that they fill."""
 
 import pickle
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 
 import safetensors.torch
@@ -37,22 +38,54 @@ def load_module(paths: Sequence[Path], family: Family, config: ModelConfig, dtyp
     config = _tie_as_stored(config, names, stored, shared)
     if f"{names.get('decoder.positions.table')}.weight" in stored:  # stored sinusoids may have been trained since
         config = config.model_copy(update={"positions": "learned"})
+    return assembled(config, stored, partial(stored_name, names), paths[0].parent, dtype, family.redundant)
+
+
+def load_own_module(path: Path, config: ModelConfig, dtype: str) -> Transformer:
+    """A run folder's tensors have the module's own names, and a tied table has only its first."""
+    return assembled(config, read_tensors(path), str, path.parent, dtype)
+
+
+def stored_name(names: Mapping[str, str], ours: str) -> str:
+    owner, _, kind = ours.rpartition(".")
+    return names.get(ours) or f"{names[owner]}.{kind}"
+
+
+def assembled(
+    config: ModelConfig,
+    stored: dict[str, Tensor],
+    name_of: Callable[[str], str],
+    folder: Path,
+    dtype: str = "float32",
+    redundant: tuple[str, ...] = (),
+) -> Transformer:
+    """Empties `stored`, and copies no tensor that already has the right type."""
     with torch.device("meta"):
         module = Transformer(config)
     loaded: dict[int, nn.Parameter] = {}
     for ours, blank in list(module.named_parameters(remove_duplicate=False)):
         owner, _, kind = ours.rpartition(".")
-        theirs = names.get(ours) or f"{names[owner]}.{kind}"
-        tensor = stored.pop(theirs, torch.zeros(blank.shape) if ours == "output.bias" else None)
+        tensor = stored.pop(theirs := name_of(ours), torch.zeros(blank.shape) if ours == "output.bias" else None)
         if id(blank) not in loaded:
             if tensor is None or tensor.squeeze().shape != blank.squeeze().shape:
                 found = "is missing" if tensor is None else f"has shape {tuple(tensor.shape)}, not {tuple(blank.shape)}"
-                raise DijiError(f"{theirs} in {paths[0].parent} {found}: the weights do not match config.json")
+                raise DijiError(f"{theirs} in {folder} {found}: the weights do not match config.json")
             loaded[id(blank)] = nn.Parameter(tensor.reshape(blank.shape).to(getattr(torch, dtype)))
         setattr(module.get_submodule(owner), kind, loaded[id(blank)])
-    if unused := [name for name in stored if not name.endswith(family.redundant)]:
-        raise DijiError(f"{paths[0].parent} has a weight that diji has no place for, {unused[0]}: use another model")
+    if unused := [name for name in stored if not name.endswith(redundant)]:
+        raise DijiError(f"{folder} has a weight that diji has no place for, {unused[0]}: use another model")
     return module.eval()
+
+
+def write_tensors(path: Path, tensors: Mapping[str, Tensor], metadata: dict[str, str] | None = None) -> None:
+    path.touch()
+    mode = path.stat().st_mode  # safetensors would leave the file readable by its owner alone
+    try:
+        whole = {name: tensor.detach().contiguous() for name, tensor in tensors.items()}
+        safetensors.torch.save_file(whole, path, metadata or {"format": "pt"})
+    except safetensors.SafetensorError as error:
+        raise OSError(None, str(error).rpartition(": ")[2].partition(" (os error")[0]) from error
+    path.chmod(mode)
 
 
 def _tie_as_stored(

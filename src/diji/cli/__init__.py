@@ -1,4 +1,4 @@
-"""The command line: thin shells over `diji.tasks`."""
+"""The command line: thin shells over `diji.tasks` and `diji.training`."""
 
 import io
 import logging
@@ -7,10 +7,14 @@ import sys
 
 import typer
 
-from diji.cli.commands import app
+from diji.cli import commands, training
 from diji.errors import DijiError
 
 INTERRUPTED = 130
+
+app = typer.Typer(help="Train and run Transformer models.", add_completion=False, pretty_exceptions_enable=False)
+app.add_typer(commands.app)
+app.add_typer(training.app)
 
 
 def main() -> None:

@@ -1,4 +1,4 @@
-"""The commands. Each imports what it needs when it runs, so that `--help` is quick."""
+"""The commands that run models. Each imports what it needs when it runs, so that `--help` is quick."""
 
 import json
 from collections.abc import Iterable
@@ -13,9 +13,7 @@ import diji
 from diji.cli import options
 from diji.errors import DijiError
 
-app = Typer(
-    help="Translate and generate text with Transformer models.", add_completion=False, pretty_exceptions_enable=False
-)
+app = Typer()
 
 
 @app.command(epilog='Example: diji translate google-t5/t5-small "Thank you." --from en --to de')
@@ -129,14 +127,14 @@ def generate(
 @app.command(epilog="Example: diji evaluate google-t5/t5-small test.en test.de --from en --to de")
 def evaluate(
     model: options.Model,
-    data: Annotated[list[Path], Argument(help="Two aligned text files, or one TSV, CSV, JSON Lines or TMX file.")],
+    data: options.Data,
     source: options.Source = None,
     target: options.Target = None,
-    columns: Annotated[str | None, Option(help="A table's source and reference, by name or number: 1,2.")] = None,
+    columns: options.Columns = None,
     prefix: options.Prefix = None,
     plain: options.Plain = False,
     as_json: options.Json = False,
-    encoding: options.Encoding = "utf-8",
+    encoding: options.Encodings = "utf-8",
     beam: options.Beam = None,
     length_penalty: options.LengthPenalty = None,
     device: options.Device = "auto",

@@ -11,6 +11,9 @@ Model = Annotated[str, Argument(help="A name on the Hugging Face hub, or a folde
 Input = Annotated[
     Path | None, Option("--input", "-i", help="Read this file, which may be gzipped; - is standard input.")
 ]
+Data = Annotated[list[Path], Argument(help="Two aligned text files, or one TSV, CSV, JSON Lines or TMX file.")]
+Columns = Annotated[str | None, Option(help="A table's source and target, by name or number: 1,2.")]
+Encodings = Annotated[str, Option(help="Of files with no byte-order mark: one for all, or one each, as utf-8,gbk.")]
 Encoding = Annotated[str, Option(help="Of input files that have no byte-order mark.")]
 Source = Annotated[str | None, Option("--from", help="The source language: a code or an English name.")]
 Target = Annotated[str | None, Option("--to", help="The target language.")]

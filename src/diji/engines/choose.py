@@ -33,7 +33,8 @@ class Source:
     """What an engine may need of a checkpoint."""
 
     load_module: Callable[[str], "Transformer"]
-    location: Path
+    location: Path | None
+    """None keeps the packed weights out of the cache."""
     fingerprint: str
     trial: Callable[[], Request]
     """A short, typical, greedy request, on which int8 is compared with float32."""
@@ -42,8 +43,7 @@ class Source:
 def open_engine(source: Source, device: str, precision: str, threads: int | None) -> Engine:
     if precision not in PRECISIONS:
         raise DijiError(f"unknown precision {precision!r}: choose from {', '.join(PRECISIONS)}")
-    if threads is not None and not 0 < threads <= MAX_THREADS:
-        raise DijiError(f"threads={threads} is impossible: give a number from 1 to {MAX_THREADS}")
+    check_threads(threads)
     device = "cpu" if device == "auto" else device
     if precision == "int8" and device != "cpu":
         raise DijiError(f"int8 runs on the CPU only: choose another precision for {device}")
@@ -53,6 +53,11 @@ def open_engine(source: Source, device: str, precision: str, threads: int | None
         except UnsupportedError as error:
             log.warning("int8 does not suit this model (%s), so it runs on PyTorch in float32", error)
     return _eager_engine(source, device, "bfloat16" if precision == "bfloat16" else "float32", threads)
+
+
+def check_threads(threads: int | None) -> None:
+    if threads is not None and not 0 < threads <= MAX_THREADS:
+        raise DijiError(f"threads={threads} is impossible: give a number from 1 to {MAX_THREADS}")
 
 
 def mean_divergence(exact: Floats, approximate: Floats) -> float:
@@ -66,21 +71,23 @@ def _int8_engine(source: Source, threads: int | None, checked: bool) -> Engine:
     from diji.engines.cpu.engine import CpuEngine
     from diji.engines.cpu.store import Store
 
-    store = Store(source.location, source.fingerprint)
-    if (recording := store.read()) is None:
+    if source.location is None:
         recording = _record(source)
-        if store.write(recording):
+    elif stored := (store := Store(source.location, source.fingerprint)).read():
+        recording = stored
+    else:
+        log.info("packing the weights as int8, once")
+        if store.write(recording := _record(source)):
             recording = store.read() or recording  # with its tables mapped, and not all in memory
     if checked and not _within(recording, MAX_DIVERGENCE):
         raise UnsupportedError(
             f"on a trial, its KL divergence from float32 was {recording.plan.divergence or np.nan:.3f}"
         )
-    return CpuEngine(recording, threads or _cores())
+    return CpuEngine(recording, threads or cores())
 
 
 def _record(source: Source) -> "Recording":
     """Pack the model in the fastest form that passes the trial."""
-    log.info("packing the weights as int8, once")
     recording = _tried(source, paired=True)
     if recording.plan.paired and not _within(recording, MAX_PAIRED_DIVERGENCE):
         del recording
@@ -115,19 +122,23 @@ def _within(recording: "Recording", limit: float) -> bool:
 
 
 def _eager_engine(source: Source, device: str, dtype: str, threads: int | None) -> Engine:
-    import torch
-
     from diji.engines.eager import EagerEngine
+
+    check_device(device)
+    return EagerEngine(source.load_module(dtype).to(device), threads)
+
+
+def check_device(device: str) -> None:
+    import torch
 
     try:
         torch.zeros(1, device=device).item()
     except (RuntimeError, AssertionError, ImportError) as error:
         cause = str(error).partition("\n")[0][:80]
         raise DijiError(f"PyTorch cannot use the device {device!r} ({cause}): use cpu") from None
-    return EagerEngine(source.load_module(dtype).to(device), threads)
 
 
-def _cores() -> int:
+def cores() -> int:
     import joblib  # which, unlike `os`, respects a container's quota
 
     return int(joblib.cpu_count(only_physical_cores=True))

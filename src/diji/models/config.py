@@ -67,14 +67,23 @@ def make_config(**settings: Any) -> ModelConfig:
         raise DijiError(f"bad model setting {describe_invalid(error)}") from None
 
 
+_BASE = {"d_model": 512, "heads": 8, "encoder_layers": 6, "decoder_layers": 6, "dropout": 0.1}
+_GATED = {"norm": "rms", "norm_placement": "pre", "activation": "swiglu", "ff_bias": False}
 PRESETS: dict[str, dict[str, Any]] = {
-    "base": {},
-    "big": {"d_model": 1024, "heads": 16, "dropout": 0.3},
-    "modern": {"norm": "rms", "norm_placement": "pre", "positions": "rotary", "activation": "swiglu", "ff_bias": False},
+    "base": _BASE,
+    "big": _BASE | {"d_model": 1024, "heads": 16, "dropout": 0.3},
+    "modern": _GATED | {"positions": "rotary"},
+    "t5": _GATED | {"positions": "relative", "relative_reach": 64},
+    "marian": {"attention_bias": True, "activation": "swish", "sinusoid_interleaved": False},
 }
+"""Those that name no size get one from the trainer, or else the base model's."""
+
+
+def preset_settings(name: str) -> dict[str, Any]:
+    if name not in PRESETS:
+        raise DijiError(f"unknown preset {name!r}: choose from {', '.join(PRESETS)}")
+    return PRESETS[name]
 
 
 def preset(name: str, vocab_size: int, **overrides: Any) -> ModelConfig:
-    if name not in PRESETS:
-        raise DijiError(f"unknown preset {name!r}: choose from {', '.join(PRESETS)}")
-    return make_config(vocab_size=vocab_size, **PRESETS[name] | overrides)
+    return make_config(vocab_size=vocab_size, **preset_settings(name) | overrides)

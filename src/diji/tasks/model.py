@@ -34,6 +34,12 @@ def load(model: str | Path, *, device: str = "auto", precision: str = "auto", th
     return Model(checkpoint, open_engine(source, device, precision, threads))
 
 
+def load_unsaved(checkpoint: Checkpoint, module: "Transformer", device: str, threads: int | None) -> "Model":
+    """What `load` would give if the checkpoint held this module's weights."""
+    source = Source(lambda _float32: module, None, "", lambda: _trial(checkpoint))
+    return Model(checkpoint, open_engine(source, device, "auto", threads))
+
+
 class Model:
     """Safe to call from several threads: their requests join the same running batches.
 

@@ -13,6 +13,7 @@ from diji.checkpoints.hub.family import (
     Family,
     Stored,
     activation,
+    activation_name,
     refuse_unless,
     special,
 )
@@ -50,25 +51,25 @@ BLOCK = {
     for projection, short in {"query": "q", "key": "k", "value": "v", "output": "out"}.items()
 }
 STACK = {"positions.table": "embed_positions", "embedding_norm": "layernorm_embedding", "final_norm": "layer_norm"}
+SETTINGS = {
+    "vocab_size": "vocab_size",
+    "max_length": "max_position_embeddings",
+    "d_model": "d_model",
+    "encoder_layers": "encoder_layers",
+    "decoder_layers": "decoder_layers",
+    "dropout": "dropout",
+    "heads": "encoder_attention_heads",
+    "decoder_heads": "decoder_attention_heads",
+    "d_ff": "encoder_ffn_dim",
+    "decoder_d_ff": "decoder_ffn_dim",
+    "scale_embeddings": "scale_embedding",
+    "tie_output": "tie_word_embeddings",
+}
 
 
 def config_with(stored: Stored, **particular: Any) -> ModelConfig:
-    common = {
-        "vocab_size": stored["vocab_size"],
-        "max_length": stored["max_position_embeddings"],
-        "d_model": stored["d_model"],
-        "encoder_layers": stored["encoder_layers"],
-        "decoder_layers": stored["decoder_layers"],
-        "dropout": stored["dropout"],
-        "heads": stored["encoder_attention_heads"],
-        "decoder_heads": stored["decoder_attention_heads"],
-        "attention_bias": True,
-        "activation": activation("activation_function", stored["activation_function"]),
-        "d_ff": stored["encoder_ffn_dim"],
-        "decoder_d_ff": stored["decoder_ffn_dim"],
-        "scale_embeddings": stored["scale_embedding"],
-        "tie_output": stored["tie_word_embeddings"],
-    }
+    common = {ours: stored[theirs] for ours, theirs in SETTINGS.items()}
+    common |= {"attention_bias": True, "activation": activation("activation_function", stored["activation_function"])}
     config = make_config(**common | particular)
     # Early files spelt out what is now fixed for each family.
     pre_norm, learned = config.norm_placement == "pre", config.positions == "learned"
@@ -83,6 +84,11 @@ def config_with(stored: Stored, **particular: Any) -> ModelConfig:
 
 def config(stored: Stored) -> ModelConfig:
     return config_with(stored, positions="learned", position_offset=2, embedding_norm=True, output_bias=True)
+
+
+def stored(config: ModelConfig) -> dict[str, Any]:
+    settings = {theirs: getattr(config, ours) for ours, theirs in SETTINGS.items()}
+    return settings | {"activation_function": activation_name(config.activation)}
 
 
 def names(config: ModelConfig) -> dict[str, str]:
@@ -114,4 +120,15 @@ def prompts(files: ModelFiles, _stored: Stored, tokenizer: Tokenizer) -> Prompts
     return Prompts(files.name, Framing(before=special(tokenizer, "<s>"), after=special(tokenizer, "</s>")))
 
 
-FAMILY = Family(DEFAULTS, config, names, tokenizer, prompts, "model.shared.weight", "model.", redundant=(".version",))
+FAMILY = Family(
+    DEFAULTS,
+    config,
+    stored,
+    "BartForConditionalGeneration",
+    names,
+    tokenizer,
+    prompts,
+    "model.shared.weight",
+    "model.",
+    redundant=(".version",),
+)

@@ -32,6 +32,10 @@ class Family:
     defaults: dict[str, Any]
     """What transformers assumes for a key that config.json leaves out."""
     config: Callable[[Stored], ModelConfig]
+    stored: Callable[[ModelConfig], dict[str, Any]]
+    """The nearest config.json to an `explicit` configuration. Reading it back shows what the family cannot say."""
+    architecture: str
+    """The class in transformers."""
     names: Callable[[ModelConfig], dict[str, str]]
     """From diji's name for a module or parameter to the checkpoint's. It is one to one, so it reads both ways."""
     tokenizer: Callable[[ModelFiles], Tokenizer]
@@ -53,6 +57,11 @@ def activation(key: str, name: str) -> str:
     if name not in _ACTIVATIONS:
         raise DijiError(f"the model's {key} uses {name!r}, which diji lacks: it has {', '.join(_ACTIVATIONS)}")
     return _ACTIVATIONS[name]
+
+
+def activation_name(function: str) -> str:
+    """transformers' name. A gated form has none, and gets one that will not read back as it."""
+    return next((theirs for theirs, ours in _ACTIVATIONS.items() if ours == function), "relu")
 
 
 def special(tokenizer: Tokenizer, token: str) -> tuple[int]:

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from typing import Any
 
 import tokenizers
 
@@ -21,6 +22,10 @@ def config(stored: Stored) -> ModelConfig:
     return bart.config_with(
         stored, norm_placement="pre", sinusoid_interleaved=False, sinusoid_endpoint=True, position_offset=offset
     )
+
+
+def stored(config: ModelConfig) -> dict[str, Any]:
+    return bart.stored(config) | {"pad_token_id": 1}  # which takes no position, so it must be a token that never occurs
 
 
 def tokenizer(files: ModelFiles) -> Tokenizer:
@@ -48,6 +53,8 @@ FAMILY = replace(
     bart.FAMILY,
     defaults=bart.DEFAULTS | DEFAULTS,
     config=config,
+    stored=stored,
+    architecture="M2M100ForConditionalGeneration",
     tokenizer=tokenizer,
     prompts=prompts,
     redundant=("embed_positions.weights", "embed_positions._float_tensor", ".version"),

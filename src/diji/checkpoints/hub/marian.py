@@ -2,14 +2,16 @@
 
 import re
 from dataclasses import replace
+from typing import Any
 
-from diji.checkpoints.files import ModelFiles
+from diji.checkpoints.files import CONFIG, ModelFiles
 from diji.checkpoints.hub import bart
 from diji.checkpoints.hub.family import Stored, special, tidies
 from diji.checkpoints.prompts import Framing, Prompts, TargetTagPrompts
 from diji.models.config import ModelConfig
 from diji.text.tokenizers import PieceTokenizer, Tokenizer
 
+TOKENIZER_CLASS = "MarianTokenizer"
 DEFAULTS = {"vocab_size": 58101, "decoder_start_token_id": 58100, "eos_token_id": 0, "forced_eos_token_id": 0}
 
 
@@ -24,11 +26,30 @@ def config(stored: Stored) -> ModelConfig:
     return bart.config_with(stored, share_embeddings=False, **particular, **sizes)
 
 
+def stored(config: ModelConfig) -> dict[str, Any]:
+    sizes = {"vocab_size": config.source_vocab_size or config.vocab_size, "decoder_vocab_size": config.vocab_size}
+    return bart.stored(config) | sizes | {"share_encoder_decoder_embeddings": config.share_embeddings}
+
+
+def has_tokenizer(files: ModelFiles) -> bool:
+    """diji exports its own tokenizer in this form, whatever the model's family."""
+    return files.json("tokenizer_config.json").get("tokenizer_class") == TOKENIZER_CLASS or bool(
+        files.json(CONFIG).get("model_type") == "marian"
+    )
+
+
 def tokenizer(files: ModelFiles) -> Tokenizer:
-    separate = files.json("tokenizer_config.json").get("separate_vocabs")
-    target_vocabulary = files.json("target_vocab.json", required=True) if separate else None
     vocabulary = files.json("vocab.json", required=True)
-    return PieceTokenizer(files.require("source.spm"), vocabulary, target_vocabulary, tidy=tidies(files))
+    return PieceTokenizer(files.require("source.spm"), vocabulary, _target_vocabulary(files), tidy=tidies(files))
+
+
+def target_tokenizer(files: ModelFiles) -> Tokenizer:
+    return PieceTokenizer(files.require("target.spm"), _target_vocabulary(files))
+
+
+def _target_vocabulary(files: ModelFiles) -> dict[str, int]:
+    separate = files.json("tokenizer_config.json").get("separate_vocabs")
+    return files.json("target_vocab.json" if separate else "vocab.json", required=True)
 
 
 def prompts(files: ModelFiles, _stored: Stored, tokenizer: Tokenizer) -> Prompts:
@@ -42,6 +63,8 @@ FAMILY = replace(
     bart.FAMILY,
     defaults=bart.DEFAULTS | DEFAULTS,
     config=config,
+    stored=stored,
+    architecture="MarianMTModel",
     tokenizer=tokenizer,
     prompts=prompts,
 )

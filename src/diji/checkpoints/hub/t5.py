@@ -1,6 +1,7 @@
 """T5 and Flan-T5."""
 
 import re
+from typing import Any
 
 import tokenizers
 from tokenizers import models, pre_tokenizers
@@ -13,6 +14,7 @@ from diji.checkpoints.hub.family import (
     Family,
     Stored,
     activation,
+    activation_name,
     special,
     tidies,
 )
@@ -38,6 +40,19 @@ DEFAULTS = {
     "eos_token_id": 1,
 }
 GATED = {"relu": "reglu", "gelu": "geglu", "gelu_tanh": "geglu_tanh", "swish": "swiglu"}
+SETTINGS = {
+    "vocab_size": "vocab_size",
+    "d_model": "d_model",
+    "encoder_layers": "num_layers",
+    "dropout": "dropout_rate",
+    "heads": "num_heads",
+    "d_k": "d_kv",
+    "d_ff": "d_ff",
+    "norm_eps": "layer_norm_epsilon",
+    "relative_buckets": "relative_attention_num_buckets",
+    "relative_reach": "relative_attention_max_distance",
+    "tie_output": "tie_word_embeddings",
+}
 
 
 def config(stored: Stored) -> ModelConfig:
@@ -45,27 +60,27 @@ def config(stored: Stored) -> ModelConfig:
     function = activation("feed_forward_proj", stored.get("dense_act_fn", named.removeprefix("gated-")))
     scaled = stored.get("scale_decoder_outputs", stored["tie_word_embeddings"])
     return make_config(
-        vocab_size=stored["vocab_size"],
-        d_model=stored["d_model"],
-        encoder_layers=stored["num_layers"],
+        **{ours: stored[theirs] for ours, theirs in SETTINGS.items()},
         decoder_layers=stored.get("num_decoder_layers", stored["num_layers"]),
-        dropout=stored["dropout_rate"],
-        heads=stored["num_heads"],
-        d_k=stored["d_kv"],
         attention_scale=1,
         activation=GATED[function] if _is_gated(stored) else function,
-        d_ff=stored["d_ff"],
         ff_bias=False,
         norm="rms",
         norm_placement="pre",
-        norm_eps=stored["layer_norm_epsilon"],
         positions="relative",
-        relative_buckets=stored["relative_attention_num_buckets"],
-        relative_reach=stored["relative_attention_max_distance"],
         scale_embeddings=False,
-        tie_output=stored["tie_word_embeddings"],
         output_scale=stored["d_model"] ** -0.5 if scaled else 1,
     )
+
+
+def stored(config: ModelConfig) -> dict[str, Any]:
+    function = next((plain for plain, gated in GATED.items() if gated == config.activation), None)
+    named = "gelu_python" if function == "gelu" else activation_name(function or config.activation)  # see `config`
+    settings = {theirs: getattr(config, ours) for ours, theirs in SETTINGS.items()}
+    return settings | {
+        "num_decoder_layers": config.decoder_layers,
+        "feed_forward_proj": "gated-" * bool(function) + named,
+    }
 
 
 def names(config: ModelConfig) -> dict[str, str]:
@@ -117,6 +132,8 @@ def _is_gated(stored: Stored) -> bool:
 FAMILY = Family(
     DEFAULTS,
     config,
+    stored,
+    "T5ForConditionalGeneration",
     names,
     tokenizer,
     prompts,

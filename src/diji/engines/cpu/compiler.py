@@ -21,35 +21,36 @@ log = logging.getLogger(__name__)
 _lock = threading.Lock()
 
 
-def entry_point() -> Entry:
-    """`interpreter.enter`, compiled. It runs without the interpreter lock."""
+def entry_point(enter: Entry = interpreter.enter, purpose: str = "running models") -> Entry:
+    """A function of three integers that calls kernels, compiled. It runs without the interpreter lock."""
     with _lock:
-        return _compiled()
+        return _compiled(enter, purpose)
 
 
 @cache
-def _compiled() -> Entry:
+def _compiled(enter: Entry, purpose: str) -> Entry:
     # Numba watches only the file of the cached function, so the folder's name covers the other sources.
-    sources = source_digest("engines/cpu/kernels", "search"), Path(interpreter.__file__).stat().st_mtime
+    file = Path(enter.__code__.co_filename)
+    sources = source_digest("engines/cpu/kernels", "search", file.parent), file.stat().st_mtime
     folder = cache_folder("kernels") / digest(sources, PROCESSOR, numba.__version__)
     if any(folder.rglob("*.nbc")):
         try:
-            return _compile(folder)
+            return _compile(enter, folder)
         except Exception:  # unpickling a damaged file can raise anything
             shutil.rmtree(folder, ignore_errors=True)
-    log.info("compiling the CPU kernels for %s; this takes a few seconds, once", TARGET.name)
+    log.info("compiling the %s kernels for %s; this takes a few seconds, once", TARGET.name, purpose)
     with suppress(OSError):
         folder.mkdir(parents=True, exist_ok=True)
         if os.access(folder, os.W_OK):
-            return _compile(folder)
-    return _compile(None)
+            return _compile(enter, folder)
+    return _compile(enter, None)
 
 
-def _compile(folder: Path | None) -> Entry:
+def _compile(enter: Entry, folder: Path | None) -> Entry:
     usual_folder, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
     try:
         options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
-        function = numba.njit(cache=folder is not None, **options)(interpreter.enter)
+        function = numba.njit(cache=folder is not None, **options)(enter)
     finally:
         numba.config.CACHE_DIR = usual_folder
     function.compile((numba.int64,) * 3)

@@ -40,6 +40,11 @@ class Elementwise(Node):
 
 
 @dataclass(eq=False)
+class Dropout(Node):
+    probability: float
+
+
+@dataclass(eq=False)
 class Shuffle(Node):
     order: Tensor
 
@@ -232,6 +237,10 @@ def _activation(x: Symbol, function: int) -> Symbol:
     return x.then(Elementwise((x.plain(),), x.node.width, function))
 
 
+def _dropout(x: Symbol, p: float, training: bool, inplace: bool) -> Symbol:
+    return x.then(Dropout((x.plain(),), x.node.width, p)) if training and p else x
+
+
 _RECORDERS: dict[Any, Callable[..., Symbol]] = {
     functional.embedding: _embedding,
     functional.linear: _linear,
@@ -240,5 +249,5 @@ _RECORDERS: dict[Any, Callable[..., Symbol]] = {
     functional.relu: lambda x, inplace=False: _activation(x, isa.RELU),
     functional.silu: lambda x, inplace=False: _activation(x, isa.SWISH),
     functional.gelu: lambda x, approximate="none": _activation(x, isa.GELU if approximate == "none" else isa.GELU_TANH),
-    functional.dropout: lambda x, p, training, inplace: _refuse("dropout") if training and p else x,
+    functional.dropout: _dropout,
 }

@@ -195,8 +195,8 @@ def pack(record: tuple[Any, ...]) -> bytes:
     return struct.pack("".join(codes), *record)
 
 
-def encode(instruction: tuple[Any, ...]) -> bytes:
-    opcode = INSTRUCTIONS.index(type(instruction))
+def encode(instruction: tuple[Any, ...], kinds: tuple[type, ...] = INSTRUCTIONS) -> bytes:
+    opcode = kinds.index(type(instruction))
     return (struct.pack("q", opcode) + pack(instruction)).ljust(INSTRUCTION_BYTES, b"\0")
 
 

@@ -28,6 +28,7 @@ from diji.engines.cpu.kernels.vectors import (
     ROUNDER,
     Builder,
     Value,
+    Vector,
     as_ints,
     call,
     emit_fma,
@@ -84,17 +85,28 @@ def elementwise(op: Elementwise, row: int) -> None:
         for i in range(0, op.width, LANES):
             store(target, i, load(source, i) * op.factor)
     else:
-        # Swish and both GELUs are x * sigmoid(a x + b x³ + c x⁵); for the exact GELU that is a fit, within 3e-5.
-        a, b, c = 1.0, 0.0, 0.0
-        if op.function == GELU:
-            a, b, c = 1.595015768, 0.0740112921, -0.000703033579
-        elif op.function == GELU_TANH:
-            a, b = 1.5957691216, 0.0713548163
+        a, b, c = sigmoid_terms(op.function)
         for i in range(0, op.width, LANES):
             x = load(source, i)
-            square = minimum(x * x, splat(50.0))
-            negated = x * fma(fma(square, splat(-c), splat(-b)), square, splat(-a))
-            store(target, i, x / (exp(minimum(negated, splat(40.0))) + 1.0))
+            store(target, i, x / inverse_sigmoid(x, a, b, c))
+
+
+@kernel
+def sigmoid_terms(function: int) -> tuple[float, float, float]:
+    """Swish and both GELUs are x * sigmoid(a x + b x³ + c x⁵); for the exact GELU that is a fit, within 3e-5."""
+    if function == GELU:
+        return 1.595015768, 0.0740112921, -0.000703033579
+    if function == GELU_TANH:
+        return 1.5957691216, 0.0713548163, 0.0
+    return 1.0, 0.0, 0.0
+
+
+@kernel
+def inverse_sigmoid(x: Vector, a: float, b: float, c: float) -> Vector:
+    """1 / sigmoid(a x + b x³ + c x⁵)."""
+    square = minimum(x * x, splat(50.0))
+    negated = x * fma(fma(square, splat(-c), splat(-b)), square, splat(-a))
+    return exp(minimum(negated, splat(40.0))) + 1.0
 
 
 @kernel

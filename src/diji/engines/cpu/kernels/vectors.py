@@ -134,7 +134,9 @@ _operator((operator.sub, operator.isub), ir.IRBuilder.fsub, ir.IRBuilder.sub)
 _operator((operator.mul, operator.imul), ir.IRBuilder.fmul, ir.IRBuilder.mul)
 _operator((operator.truediv,), ir.IRBuilder.fdiv, None)
 _operator((operator.and_,), None, ir.IRBuilder.and_)
+_operator((operator.xor,), None, ir.IRBuilder.xor)
 _operator((operator.lshift,), None, ir.IRBuilder.shl)
+_operator((operator.rshift,), None, ir.IRBuilder.lshr)  # zeros come in from the left
 
 
 def _compare(b: Builder, symbol: str, left: Value, right: Value) -> Value:
@@ -192,6 +194,11 @@ def _narrowing_store(element: Any) -> Callable[..., None]:
 
 
 store_low_bytes, store_low_shorts = _narrowing_store(I8), _narrowing_store(I16)
+
+
+@primitive(INTS, types.int64)
+def load_shorts(b: Builder, address: Value) -> Value:
+    return b.zext(read_at(b, address, 0, ir.VectorType(I16, LANES)), INTS.llvm)
 
 
 def emit_prefetch(b: Builder, address: Value, locality: int) -> None:

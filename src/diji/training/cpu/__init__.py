@@ -1,0 +1,1 @@
+"""Training on the CPU: record the module once, derive its backward pass, and replay both on each core."""

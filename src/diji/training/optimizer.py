@@ -1,0 +1,106 @@
+"""AdamW, and Muon for the blocks' matrices, on flat weights.
+
+torch.optim has both, but its Muon takes one small matrix at a time, which here would cost as much as the backward pass.
+"""
+
+import math
+from collections.abc import Iterator
+from itertools import pairwise
+
+import torch
+from torch import Tensor
+from torch.optim.adamw import adamw
+
+from diji.training.settings import Recipe
+from diji.training.weights import Group, Weights
+from diji.training.workers import Workers
+
+PIECE = 1 << 18
+"""About this many values are updated together on a CPU, which keeps them in a core's cache."""
+NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
+NEWTON_SCHULZ_STEPS = 5
+
+
+def orthogonalised(matrices: Tensor) -> Tensor:
+    """Each of `(count, rows, columns)` with its singular values moved near 1 (Jordan et al. 2024)."""
+    a, b, c = NEWTON_SCHULZ
+    tall = matrices.shape[1] > matrices.shape[2]
+    for _ in range(NEWTON_SCHULZ_STEPS):
+        gram = matrices.mT @ matrices if tall else matrices @ matrices.mT
+        factor = torch.baddbmm(gram, gram, gram, beta=b, alpha=c)
+        factor.diagonal(dim1=1, dim2=2).add_(a)
+        matrices = matrices @ factor if tall else factor @ matrices
+    return matrices
+
+
+class Optimizer:
+    def __init__(self, weights: Weights, recipe: Recipe, workers: Workers, product_type: torch.dtype) -> None:
+        self.weights, self.recipe, self.workers, self.product_type = weights, recipe, workers, product_type
+        size = PIECE if weights.values.is_cpu else len(weights.values)
+        self.pieces = [piece for group in weights.groups for piece in self._pieces(group, size)]
+        self.momentum = torch.zeros_like(weights.gradient)
+        # Matrices come first, and Muon keeps no squares for them.
+        self._first_square = min(
+            (piece.start for piece in self.pieces if not self._by_muon(piece)), default=len(self.momentum)
+        )
+        self.squares = self.momentum.new_zeros(len(self.momentum) - self._first_square)
+
+    def step(self, number: int, rate: float, gradient_scale: float) -> None:
+        """Use the gradient up. `number` counts from 1."""
+
+        def update(piece: Group) -> None:
+            values, gradient = self.weights.values[piece.span], self.weights.gradient[piece.span]
+            if self._by_muon(piece):
+                self._muon(piece, values, gradient, rate, gradient_scale)
+            else:
+                self._adamw(piece, values, gradient, number, rate, gradient_scale)
+            gradient.zero_()
+            self.weights.changed(piece.span)
+
+        self.workers.map(update, self.pieces)
+
+    def state(self) -> dict[str, Tensor]:
+        return self.weights.named("momentum", self.momentum) | self.weights.named(
+            "squares", self.squares, self._first_square
+        )
+
+    def _by_muon(self, piece: Group) -> bool:
+        return piece.kind == "matrix" and self.recipe.optimizer == "muon"
+
+    def _pieces(self, group: Group, size: int) -> Iterator[Group]:
+        if not self._by_muon(group):  # AdamW takes each value alone
+            group = group._replace(shape=(1,), members=group.span.stop - group.start)
+        each = math.prod(group.shape)
+        count = math.ceil(group.members / max(1, size // each))
+        edges = [group.members * index // count for index in range(count + 1)]
+        for first, end in pairwise(edges):
+            yield group._replace(start=group.start + first * each, members=end - first)
+
+    def _muon(self, piece: Group, values: Tensor, gradient: Tensor, rate: float, scale: float) -> None:
+        beta = self.recipe.muon_momentum
+        momentum = self.momentum[piece.span].mul_(beta).add_(gradient, alpha=scale)
+        ahead = gradient.add_(momentum, alpha=beta / scale).view(-1, *piece.shape)  # Nesterov's, up to a factor
+        ahead.div_(torch.linalg.vector_norm(ahead, dim=(1, 2), keepdim=True).clamp_(min=1e-12))
+        update = ahead.copy_(orthogonalised(ahead.to(self.product_type))).flatten()
+        # This factor gives the update the size of AdamW's, so that both take one rate (Liu et al. 2025).
+        values.mul_(1 - rate * self.recipe.weight_decay).add_(update, alpha=-rate * 0.2 * math.sqrt(max(piece.shape)))
+
+    def _adamw(self, piece: Group, values: Tensor, gradient: Tensor, number: int, rate: float, scale: float) -> None:
+        squares = self.squares[piece.start - self._first_square :][: len(values)]
+        adamw(
+            [values],
+            [gradient],
+            [self.momentum[piece.span]],
+            [squares],
+            [],
+            [values.new_full((), number - 1)],
+            fused=True,
+            grad_scale=values.new_full((), 1 / scale),
+            amsgrad=False,
+            beta1=self.recipe.adam_beta1,
+            beta2=self.recipe.adam_beta2,
+            lr=rate * (self.recipe.embedding_rate if piece.kind == "table" else 1),
+            weight_decay=0.0 if piece.kind == "vector" else self.recipe.weight_decay,
+            eps=1e-9,
+            maximize=False,
+        )

@@ -1,0 +1,119 @@
+"""What diji picks when the user does not: the vocabulary, the model and the recipe. docs/training.md has the rules."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from diji.models.config import ModelConfig, make_config, preset_settings
+from diji.nn.feedforward import GATED
+from diji.training.data.survey import Survey
+from diji.training.settings import Recipe, make_recipe
+
+DEFAULT_PRESET = "t5"
+SIZES = [(64, 2, 2), (128, 3, 2), (160, 4, 2), (256, 4, 3), (384, 6, 3), (512, 6, 6), (1024, 6, 6)]
+"""Width, encoder layers and decoder layers."""
+TOKENS_PER_WEIGHT = 3
+"""A size is picked only if the budget shows it this many tokens for each of its weights,"""
+WEIGHTS_PER_TOKEN = 12
+"""and if it has no more weights than this for each target token in the corpus."""
+PRODUCT_SHARE = 0.55
+"""Of the hardware's rate for large products, what a training step reaches."""
+LEAST_STEPS = 1500
+MAX_LENGTH = 1024
+
+
+@dataclass(frozen=True)
+class Job:
+    """What the picks depend on."""
+
+    corpus_tokens: int
+    """On the target side."""
+    product_rate: float
+    on_cpu: bool
+
+
+def vocabulary_size(survey: Survey) -> int:
+    """Merges grow with the root of the text's size. Scripts with many characters get room for those besides."""
+    merges = np.clip(2 * math.sqrt(sum(survey.characters)), 200, 32_000)
+    return int(round((merges + survey.distinct_characters) / 500 + 0.5) * 500)
+
+
+def pick_model(
+    job: Job, vocabulary: int, preset: str | None, asked: Mapping[str, Any], asked_recipe: Mapping[str, Any]
+) -> ModelConfig:
+    fixed = (
+        {"max_length": MAX_LENGTH}
+        | preset_settings(preset or DEFAULT_PRESET)
+        | dict(asked)
+        | {"vocab_size": vocabulary}
+    )
+    configs = [
+        _completed({"d_model": width, "encoder_layers": encoder, "decoder_layers": decoder} | fixed)
+        for width, encoder, decoder in SIZES
+    ]
+    config = configs[0]
+    for larger in configs[1:]:
+        weights = _weights(larger)
+        if (
+            _tokens(job, larger, asked_recipe) >= TOKENS_PER_WEIGHT * weights
+            and weights <= WEIGHTS_PER_TOKEN * job.corpus_tokens
+        ):
+            config = larger
+    epochs = _tokens(job, config, asked_recipe) / job.corpus_tokens
+    dropout = fixed.get(
+        "dropout", round(float(np.interp(math.log(epochs), np.log([2, 8, 25, 100]), [0, 0.1, 0.2, 0.3])), 2)
+    )
+    return config.model_copy(update={"dropout": dropout})
+
+
+def pick_recipe(job: Job, config: ModelConfig, asked: Mapping[str, Any], pretrained: bool) -> Recipe:
+    tokens = _tokens(job, config, asked)
+    batch = asked.get("batch_tokens") or _batch_tokens(job, tokens, asked.get("steps"))
+    picked: dict[str, Any] = {"batch_tokens": batch, "part_tokens": 1024 if job.on_cpu else 8192}
+    if "minutes" not in asked and "steps" not in asked:
+        picked["steps"] = max(LEAST_STEPS, round(tokens / batch))
+    steps = (picked | dict(asked)).get("steps") or tokens / batch
+    picked["warmup_steps"] = int(np.clip(steps / 20, 1, 4000))
+    picked["validations"] = int(np.clip(math.sqrt(steps) / 12, 4, 100))
+    if pretrained:
+        adapting = bool(asked.get("lora_rank"))
+        picked |= {"optimizer": "adamw", "weight_decay": 0.0, "learning_rate": 2e-3 if adapting else 5e-4}
+    else:
+        picked["learning_rate"] = float(f"{0.007 * math.sqrt(128 / config.d_model):.2g}")
+    return make_recipe(**picked | dict(asked))
+
+
+def _completed(settings: dict[str, Any]) -> ModelConfig:
+    width = settings["d_model"]
+    d_k = next((d_k for d_k in (64, 32, 16) if width % d_k == 0 and width >= 4 * d_k), width)
+    gated = make_config(**settings).activation in GATED
+    hidden = (
+        {"d_ff": 32 * math.ceil(width / 12)} if gated and "ff_ratio" not in settings else {}
+    )  # 8/3, rounded for the kernels
+    return make_config(**{"heads": width // d_k} | hidden | settings)
+
+
+def _weights(config: ModelConfig) -> int:
+    """Roughly, those that a token is multiplied by."""
+    return config.d_model * (
+        config.vocab_size + config.d_model * (13 * config.encoder_layers + 17 * config.decoder_layers)
+    )
+
+
+def _tokens(job: Job, config: ModelConfig, asked: Mapping[str, Any]) -> float:
+    """Target tokens that the budget allows."""
+    if minutes := asked.get("minutes"):
+        return 60 * minutes * job.product_rate * PRODUCT_SHARE / (6 * _weights(config))
+    if steps := asked.get("steps"):
+        return steps * (asked.get("batch_tokens") or _batch_tokens(job, 0, steps))
+    epochs = np.interp(math.log(job.corpus_tokens), np.log([1e6, 1e9]), [30, 3])
+    return job.corpus_tokens * float(epochs)
+
+
+def _batch_tokens(job: Job, tokens: float, steps: int | None) -> int:
+    """The batch grows with the root of the tokens, and so equals the steps, near enough."""
+    wanted = max(steps or math.sqrt(tokens), 1024)
+    return min(2 ** round(math.log2(wanted)), 32768, job.corpus_tokens)

@@ -1,0 +1,74 @@
+"""What the user asked of a run, checked before any work, and compared with what began a run that is taken up again."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from diji.checkpoints.run import RunConfig
+from diji.errors import DijiError
+from diji.models.config import preset_settings
+from diji.text.languages import find
+from diji.training.settings import Recipe, make_recipe, split_settings
+
+_NEW_FOLDER = "give the same command to go on, or a new --out"
+
+
+@dataclass(frozen=True)
+class Request:
+    preset: str | None
+    init: str | None
+    model: dict[str, Any]
+    recipe: dict[str, Any]
+    """Like `model`, only the settings that the user gave."""
+
+    @property
+    def checked(self) -> Recipe:
+        """The user's settings over the fixed defaults."""
+        return make_recipe(**self.recipe)
+
+    def asked(self) -> dict[str, Any]:
+        named = {"preset": self.preset, "init": self.init}
+        return {key: value for key, value in named.items() if value} | self.model | self.recipe
+
+    def check_same_settings(self, run: RunConfig, folder: Path) -> None:
+        before, now = run.training["asked"], self.asked()
+        in_effect = run.model.model_dump() | run.training["recipe"] | before
+        for key in (*now, *before):
+            if key not in now or now[key] != in_effect.get(key):
+                had, has = (
+                    f"{key}={side[key]}" if side.get(key) is not None else f"no {key}" for side in (in_effect, now)
+                )
+                raise DijiError(f"{folder} holds a run with {had}, and this command has {has}: {_NEW_FOLDER}")
+
+
+def check_same_data(run: RunConfig, digest: str, languages: tuple[str | None, str | None], folder: Path) -> None:
+    if digest != run.training["data"]["digest"]:
+        raise DijiError(f"{folder} holds a run on other training or validation data: {_NEW_FOLDER}")
+    trained = run.framing.source, run.framing.target
+    if any(now and before and not find(now, [before]) for now, before in zip(languages, trained, strict=True)):
+        raise DijiError(f"{folder} holds a run from {trained[0]} to {trained[1]}: {_NEW_FOLDER}")
+
+
+def make_request(preset: str | None, init: str | Path | None, settings: Mapping[str, Any], **options: Any) -> Request:
+    """`options` are settings that have an option of their own, which wins, and are None if it was not given."""
+    options = {key: value for key, value in options.items() if value is not None}
+    if options.keys() & {"minutes", "steps"}:
+        settings = {key: value for key, value in settings.items() if key not in ("minutes", "steps")}
+    model, recipe = split_settings({**settings, **options})
+    recipe = {key: value for key, value in recipe.items() if value is not None}
+    if "minutes" in recipe and "steps" in recipe:
+        raise DijiError("there are two budgets: give either --minutes or --steps")
+    if preset and init:
+        raise DijiError("there are two models to start from: give either --preset or --init")
+    if preset:
+        preset_settings(preset)
+    if init and (fixed := [key for key in model if key != "dropout"]):
+        raise DijiError(f"{fixed[0]} belongs to the weights of {init}: of its settings, only dropout can change")
+    if recipe.get("lora_rank") and not init:
+        raise DijiError("lora_rank adapts a model that is trained already: name one with --init")
+    if 0 in (model.get("encoder_layers"), model.get("decoder_layers")):
+        raise DijiError("a translator needs both stacks: set encoder_layers and decoder_layers above 0")
+    if model.get("source_vocab_size"):
+        raise DijiError("both languages share one vocabulary: set vocab_size, not source_vocab_size")
+    return Request(preset, str(Path(init)) if init else None, model, recipe)

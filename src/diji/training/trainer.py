@@ -1,0 +1,139 @@
+"""One step of training, the same in every process: gradients, their sum over the processes, and the update."""
+
+import logging
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from diji.engines.base import UnsupportedError
+from diji.models.transformer import Transformer
+from diji.training import lora
+from diji.training.batches import Batch, Part
+from diji.training.cpu.learner import CpuLearner
+from diji.training.eager import EagerLearner
+from diji.training.hardware import Hardware
+from diji.training.optimizer import Optimizer
+from diji.training.settings import Recipe
+from diji.training.weights import Weights
+from diji.training.workers import working
+
+log = logging.getLogger(__name__)
+
+MAX_LANES = 8
+"""More would wait for Python's lock, so further threads share each lane's products instead."""
+LANE_GRADIENT_BYTES = 2 << 30
+"""The most that the lanes after the first may take for their own gradients."""
+
+
+class Learner(Protocol):
+    def backward(self, parts: Sequence[Part], loss_scale: float) -> float:
+        """Adds to the weights' gradient, and returns the sum of the labels' negative log-probabilities."""
+
+
+class Order(NamedTuple):
+    number: int
+    """From 1."""
+    batch: Batch
+    rate: float
+    shares: int
+    """The batch is cut into a multiple of this many parts."""
+
+
+class Outcome(NamedTuple):
+    loss: float
+    """For each token, without smoothing."""
+    gradient_norm: float
+
+    @property
+    def finite(self) -> bool:
+        return math.isfinite(self.loss) and math.isfinite(self.gradient_norm)
+
+
+@dataclass
+class Trainer:
+    module: Transformer
+    recipe: Recipe
+    hardware: Hardware
+    weights: Weights
+    learner: Learner
+    optimizer: Optimizer
+
+    @property
+    def packs(self) -> bool:
+        """Whether sentences lie end to end, with no padding."""
+        return isinstance(self.learner, CpuLearner)
+
+    @property
+    def shares(self) -> int:
+        return self.hardware.processes.count * self.optimizer.workers.count
+
+    def step(self, order: Order) -> Outcome:
+        """If the outcome is not finite, the weights stay as they were."""
+        processes, tokens = self.hardware.processes, order.batch.labelled
+        batches = order.batch.split(self.recipe.part_tokens, order.shares)
+        seeds = np.random.SeedSequence([self.recipe.seed, order.number]).generate_state(len(batches)).tolist()
+        parts = list(map(Part, batches, seeds))[processes.rank :: processes.count]
+        loss = torch.tensor(self.learner.backward(parts, 1 / tokens) / tokens)
+        processes.add_up([self.weights.gradient, loss])
+        outcome = Outcome(float(loss), float(self.weights.gradient.dot(self.weights.gradient).sqrt()))
+        if outcome.finite:
+            clipped = 0 < self.recipe.clip < outcome.gradient_norm
+            self.optimizer.step(order.number, order.rate, self.recipe.clip / outcome.gradient_norm if clipped else 1)
+        else:
+            self.weights.gradient.zero_()
+        return outcome
+
+    def state(self) -> dict[str, Tensor]:
+        """Views of all that changes from step to step, by name. After writing to them, call `synchronise`."""
+        return self.weights.named("weights", self.weights.values) | self.optimizer.state()
+
+    def synchronise(self) -> None:
+        self.hardware.processes.copy_leader([self.weights.values, self.optimizer.momentum, self.optimizer.squares])
+        self.weights.changed()
+
+    def plain_weights(self, learnt: Tensor) -> dict[str, Tensor]:
+        """The model's weights on the CPU, with `learnt`, laid out like the gradient, in place of those that learn."""
+        chosen = {name: self.weights.view(learnt, weight) for name, weight in self.weights.learnt.items()}
+        tensors = lora.merged(dict(self.module.named_parameters()) | chosen)
+        return {name: tensor.detach().cpu() for name, tensor in tensors.items()}
+
+
+@contextmanager
+def training(module: Transformer, recipe: Recipe, hardware: Hardware, longest: int) -> Iterator[Trainer]:
+    """For sentences of up to `longest` tokens. The module's parameters become views of the trainer's weights."""
+    if recipe.lora_rank:
+        with torch.random.fork_rng([]):
+            torch.manual_seed(recipe.seed)
+            lora.adapt(module, recipe.lora_rank)
+    if hardware.device == "cpu":
+        weights = Weights(module, narrow=hardware.product_type == torch.bfloat16)
+        lanes = min(hardware.threads, MAX_LANES, 1 + LANE_GRADIENT_BYTES // weights.gradient.nbytes)
+        with working(lanes, hardware.threads) as workers:
+            try:
+                learner = CpuLearner(
+                    module, weights, workers, recipe.label_smoothing, recipe.part_tokens + longest, longest
+                )
+            except UnsupportedError as error:
+                log.warning("the fast trainer has no kernel for %s, so this model trains on PyTorch's autograd", error)
+            else:
+                yield Trainer(
+                    module,
+                    recipe,
+                    hardware,
+                    weights,
+                    learner,
+                    Optimizer(weights, recipe, workers, hardware.product_type),
+                )
+                return
+    weights = Weights(module.to(hardware.device))
+    with working(1, hardware.threads) as workers:
+        eager = EagerLearner(module, recipe.label_smoothing, hardware.product_type)
+        yield Trainer(
+            module, recipe, hardware, weights, eager, Optimizer(weights, recipe, workers, hardware.product_type)
+        )

@@ -1,0 +1,33 @@
+"""The threads of one training process."""
+
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import TypeVar
+
+import torch
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class Workers:
+    count: int = 1
+    pool: ThreadPoolExecutor | None = None
+
+    def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+        return list(self.pool.map(function, items) if self.pool else map(function, items))
+
+
+@contextmanager
+def working(count: int, threads: int) -> Iterator[Workers]:
+    """`count` workers, among whose PyTorch operations `threads` are shared out."""
+    usual = torch.get_num_threads()
+    torch.set_num_threads(max(1, threads // count))
+    try:
+        with ThreadPoolExecutor(count, "diji-trainer") as pool:
+            yield Workers(count, pool if count > 1 else None)
+    finally:
+        torch.set_num_threads(usual)
