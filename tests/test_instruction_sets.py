@@ -35,6 +35,8 @@ def test_instruction_set(name):
     if not all(get_host_cpu_features().get(feature[1:]) for feature in features.split(",") if feature):
         pytest.skip(f"this processor lacks {name}")
     tests = [str(Path(__file__).with_name(file)) for file in ("test_kernels.py", "test_engines.py")]
+    if name == "avx2":  # the training kernels depend only on the vectors' width
+        tests.append(str(Path(__file__).with_name("test_gradients.py")))
     environment = os.environ | {"NUMBA_CPU_NAME": processor, "NUMBA_CPU_FEATURES": features}
     command = [sys.executable, "-c", SCRIPT, name, used, unused, *tests]
     result = subprocess.run(command, env=environment, capture_output=True, text=True)

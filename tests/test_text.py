@@ -139,3 +139,4 @@ def test_rejoining_keeps_spacing_and_adds_what_the_new_script_needs():
     assert rejoin("\ta.  b. ", [(1, 3), (5, 7)], ["X.", "Y."]) == "\tX.  Y. "
     assert rejoin("好。对。", [(0, 2), (2, 4)], ["Good.", "Right."]) == "Good. Right."
     assert rejoin("好。对。", [(0, 2), (2, 4)], ["良い。", "はい。"]) == "良い。はい。"
+    assert rejoin("Yes. No. ", [(0, 4), (5, 8)], ["是。", "不。"]) == "是。不。 "

@@ -120,7 +120,7 @@ def test_a_loss_that_is_not_finite_leaves_the_checkpoint_alone(corpus, tmp_path,
     monkeypatch.setattr(Trainer, "step", poisoned)
     monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", 0)
     monkeypatch.setattr(loop, "CHECKPOINT_SHARE", math.inf)
-    with pytest.raises(DijiError, match="not finite at step 29.*keeps its last good model"):
+    with pytest.raises(DijiError, match=r"not finite at step 29.*keeps its last good model"):
         diji.train(corpus[0], tmp_path, valid=corpus[1], **SHORT)
     for name in ("model.safetensors", "resume/state.safetensors"):
         assert (tmp_path / name).read_bytes() == before[Path(name)]
@@ -140,7 +140,7 @@ def test_a_full_disk_at_any_write_loses_nothing(corpus, tmp_path, monkeypatch):
     monkeypatch.setattr(run_folder.RunFolder, "writing", filling)
     for allowed in range(11):
         room = allowed
-        with pytest.raises(DijiError, match="No space left on device.*the same command goes on"):
+        with pytest.raises(DijiError, match=r"No space left on device.*the same command goes on"):
             diji.train(corpus[0], tmp_path / str(allowed), **options)
         room = math.inf
         diji.train(corpus[0], tmp_path / str(allowed), **options)

@@ -86,18 +86,15 @@ def test_subword_dropout_keeps_each_sentences_text(lengths):
 def test_the_optimiser_matches_torch_optim(kind):
     model = tiny_model("bart")
     twin, start = copy.deepcopy(model), copy.deepcopy(model.state_dict())
-    recipe = make_recipe(optimizer=kind, embedding_rate=2)
+    recipe = make_recipe(optimizer=kind)
     optimizer = Optimizer(Weights(model), recipe, Workers(), torch.bfloat16)
     named, common = dict(twin.named_parameters()), {"lr": 0.01, "weight_decay": recipe.weight_decay}
     matrices = [named.pop(name) for name in list(named) if "blocks" in name and named[name].dim() == 2]
-    groups = [
-        {"params": [weight], **({"lr": 0.02} if weight.dim() == 2 else {"weight_decay": 0})}
-        for weight in named.values()
-    ]
+    groups = [{"params": [weight], **({} if weight.dim() == 2 else {"weight_decay": 0})} for weight in named.values()]
     groups += [{"params": matrices}] * (kind == "adamw")
     references = [torch.optim.AdamW(groups, betas=(0.9, 0.98), eps=1e-9, **common)]
     references += [
-        torch.optim.Muon(matrices, momentum=recipe.muon_momentum, adjust_lr_fn="match_rms_adamw", **common)
+        torch.optim.Muon(matrices, momentum=recipe.muon_momentum, ns_steps=3, adjust_lr_fn="match_rms_adamw", **common)
     ] * (kind == "muon")
     for step, scale in enumerate([1, 0.2, 0.7], 1):
         for ours, theirs in zip(model.parameters(), twin.parameters(), strict=True):

@@ -17,6 +17,8 @@ _SPACE_OR_QUOTE = re.compile(r'[\s"“”]')
 _BREAKS = [re.compile(pattern) for pattern in (r"[.!?]\s+|[。！？]", r"[;:]\s+|[；：]", r",\s+|[，、]", r"\s+")]
 _UNSPACED = re.compile(r"[\u0e00-\u0eff\u3000-\u30ff\u3400-\u9fff\uff00-\uffef]")
 """Scripts, and their punctuation, that put no space between sentences or words."""
+_FULL_WIDTH_END = re.compile(r"[。！？，；：、][”’」』）]?$")
+"""These marks bring their own space."""
 
 
 def has_letters(text: str) -> bool:
@@ -84,13 +86,15 @@ def halves(text: str, start: int, end: int) -> list[Span]:
 
 
 def rejoin(text: str, spans: Sequence[Span], replacements: Sequence[str]) -> str:
-    """Replace each span. Sentences that touched, as in Chinese, get a space if their new script needs one."""
+    """Replace each span. Sentences that touched get a space if their new script needs one, and Chinese ones lose it."""
     parts: list[str] = []
     done = 0
     for (start, end), replacement in zip(spans, replacements, strict=True):
         gap = text[done:start]
         if parts and not gap and parts[-1] and replacement and not _UNSPACED.search(parts[-1][-1] + replacement[0]):
             gap = " "
+        elif parts and gap == " " and _FULL_WIDTH_END.search(parts[-1][-2:]):
+            gap = ""
         parts += [gap, replacement]
         done = end
     return "".join(parts) + text[done:]

@@ -18,7 +18,8 @@ from diji.training.workers import Workers
 PIECE = 1 << 18
 """About this many values are updated together on a CPU, which keeps them in a core's cache."""
 NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
-NEWTON_SCHULZ_STEPS = 5
+NEWTON_SCHULZ_STEPS = 3
+"""Five are usual. Three leave the smallest singular values short of 1, which costs no BLEU and saves time."""
 
 
 def orthogonalised(matrices: Tensor) -> Tensor:
@@ -99,7 +100,7 @@ class Optimizer:
             amsgrad=False,
             beta1=self.recipe.adam_beta1,
             beta2=self.recipe.adam_beta2,
-            lr=rate * (self.recipe.embedding_rate if piece.kind == "table" else 1),
+            lr=rate,
             weight_decay=0.0 if piece.kind == "vector" else self.recipe.weight_decay,
             eps=1e-9,
             maximize=False,

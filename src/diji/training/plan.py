@@ -64,7 +64,7 @@ def pick_model(
             config = larger
     epochs = _tokens(job, config, asked_recipe) / job.corpus_tokens
     dropout = fixed.get(
-        "dropout", round(float(np.interp(math.log(epochs), np.log([2, 8, 25, 100]), [0, 0.1, 0.2, 0.3])), 2)
+        "dropout", round(float(np.interp(math.log(epochs), np.log([4, 12, 40, 200]), [0, 0.1, 0.2, 0.3])), 2)
     )
     return config.model_copy(update={"dropout": dropout})
 
@@ -82,7 +82,7 @@ def pick_recipe(job: Job, config: ModelConfig, asked: Mapping[str, Any], pretrai
         adapting = bool(asked.get("lora_rank"))
         picked |= {"optimizer": "adamw", "weight_decay": 0.0, "learning_rate": 2e-3 if adapting else 5e-4}
     else:
-        picked["learning_rate"] = float(f"{0.007 * math.sqrt(128 / config.d_model):.2g}")
+        picked["learning_rate"] = float(f"{0.014 * math.sqrt(128 / config.d_model):.2g}")
     return make_recipe(**picked | dict(asked))
 
 

@@ -45,14 +45,12 @@ class Recipe(BaseModel):
     optimizer: Literal["muon", "adamw"] = "muon"
     learning_rate: PositiveFloat = 0.005
     """At its peak."""
-    embedding_rate: PositiveFloat = 1.0
-    """The embeddings' learning rate, as a multiple of the others'."""
     schedule: Literal["linear", "inverse_sqrt"] = "linear"
     warmup_steps: NonNegativeInt = 100
-    weight_decay: NonNegativeFloat = 0.1
+    weight_decay: NonNegativeFloat = 0.15
     clip: NonNegativeFloat = 1.0
     """The gradient's largest norm; 0 for no limit."""
-    muon_momentum: float = Field(0.95, ge=0, lt=1)
+    muon_momentum: float = Field(0.9, ge=0, lt=1)
     adam_beta1: float = Field(0.9, ge=0, lt=1)
     adam_beta2: float = Field(0.98, ge=0, lt=1)
     averaging: float = Field(0.1, ge=0, le=1)

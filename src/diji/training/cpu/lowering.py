@@ -88,6 +88,8 @@ class Lowering:
                 self._normalise(node, target, None)
             case Attention():
                 self._attend(node, target, None)
+            case _:
+                raise UnsupportedError(type(node).__name__)
 
     def _backward(self, node: Node) -> None:
         if isinstance(node, Linear):
