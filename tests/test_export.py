@@ -122,13 +122,17 @@ def test_fine_tuning_starts_from_transformers_loss_and_exports(folders, tmp_path
         losses = torch.nn.functional.cross_entropy(logits[0], labels[0], reduction="none")[forced:]
         total, count = total + losses.sum().item(), count + len(losses)
     records = [json.loads(line) for line in (tmp_path / "run/metrics.jsonl").read_text().splitlines()]
-    assert records[0]["loss"] == pytest.approx(total / count, rel=1e-4)
-    assert records[-2]["loss"] < records[0]["loss"]
+    assert records[0]["step"] == 0 and "bleu" in records[0]
+    assert records[1]["loss"] == pytest.approx(total / count, rel=1e-4)
+    assert records[-2]["loss"] < records[1]["loss"]
 
     diji.export(tmp_path / "run", tmp_path / "out")
     tuned, exported = diji.load(tmp_path / "run", precision="float32"), hub.Reference(name, tmp_path / "out")
     [expected], _ = exported.generate(pairs[0][0], max_new_tokens=8)
     assert tuned.translate(pairs[0][0], plain=True, max_new_tokens=8).tokens == expected
+    if tags:  # the direction is stored, too
+        assert hf.AutoTokenizer.from_pretrained(tmp_path / "out")(pairs[0][0]).input_ids == reference.ids(pairs[0][0])
+        assert exported.model.generation_config.forced_bos_token_id == expected[0]
     tokens = torch.tensor([expected])
     assert relative_error(logits_of(tmp_path / "out", tokens, tokens), tuned.module(tokens, tokens).detach()) < 1e-4
 
@@ -146,3 +150,12 @@ def test_t5_can_be_taught_a_new_pair_but_not_a_script_that_it_cannot_spell(folde
     assert diji.load(tmp_path / "out").checkpoint.prompts.for_translating("en", "es") == prompts.plain
     with pytest.raises(DijiError, match="100% of the target sentences have characters"):
         tuned("ru", " ж")
+
+
+def test_a_model_with_several_targets_is_tuned_under_a_tag(corpus, folders, tmp_path):
+    options = {"init": folders("marian-multilingual"), "steps": 1, "settings": {"validations": 1}}
+    (data := tmp_path / "pairs.tsv").write_text("".join(f"A dog runs {n}\tEin Hund {'e' * n}\n" for n in range(30)))
+    with pytest.raises(DijiError, match="choose one with --to"):
+        diji.train(data, tmp_path / "run", **options)
+    model = diji.train(data, tmp_path / "run", target="fr", **options)
+    assert model.translate(">>spa<< A dog") == model.translate("A dog", target="es") != model.translate("A dog")

@@ -6,9 +6,11 @@ import math
 import shutil
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
+import torch
 import toy
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
@@ -17,6 +19,7 @@ from diji import DijiError
 from diji.training import folder as run_folder
 from diji.training import loop
 from diji.training.trainer import Trainer
+from diji.training.translation import TranslationTask
 
 SHORT = {"steps": 40, "settings": toy.TINY, "threads": 1}
 
@@ -128,8 +131,7 @@ def test_a_loss_that_is_not_finite_leaves_the_checkpoint_alone(corpus, tmp_path,
 
 def test_a_full_disk_at_any_write_loses_nothing(corpus, tmp_path, monkeypatch):
     options = SHORT | {"valid": corpus[1], "steps": 12, "quiet": True}
-    diji.train(corpus[0], tmp_path / "whole", **options)
-    writing, room = run_folder.RunFolder.writing, 0
+    writing, room = run_folder.RunFolder.writing, 100
 
     def filling(self, name):
         nonlocal room
@@ -138,7 +140,9 @@ def test_a_full_disk_at_any_write_loses_nothing(corpus, tmp_path, monkeypatch):
         return writing(self, name)
 
     monkeypatch.setattr(run_folder.RunFolder, "writing", filling)
-    for allowed in range(11):
+    diji.train(corpus[0], tmp_path / "whole", **options)
+    assert (writes := 100 - room) >= 10
+    for allowed in range(writes):
         room = allowed
         with pytest.raises(DijiError, match=r"No space left on device.*the same command goes on"):
             diji.train(corpus[0], tmp_path / str(allowed), **options)
@@ -189,3 +193,30 @@ def test_a_newer_or_damaged_config_is_named(trained, tmp_path, change, message):
     (folder / "config.json").write_text(json.dumps(json.loads((trained / "config.json").read_text()) | change))
     with pytest.raises(DijiError, match=message):
         diji.load(folder)
+
+
+def test_a_mistake_before_the_first_checkpoint_leaves_the_folder_free(corpus, trained, tmp_path):
+    mismatched = shutil.copytree(trained, tmp_path / "mismatched")
+    stored = json.loads((trained / "config.json").read_text())
+    (mismatched / "config.json").write_text(json.dumps(stored | {"framing": stored["framing"] | {"forced": [9999]}}))
+    with pytest.raises(DijiError, match="token 9999"):
+        diji.train(corpus[0], tmp_path / "run", init=mismatched, steps=4)
+    with pytest.raises(DijiError, match="reach of 8"):
+        diji.train(corpus[0], tmp_path / "run", settings={"relative_reach": 8})
+    with torch.no_grad():
+        assert diji.train(corpus[0], tmp_path / "run", valid=corpus[1], **SHORT | {"steps": 4}).config.d_model == 32
+
+
+def test_a_validation_that_uses_up_the_time_is_the_last(corpus, tmp_path, monkeypatch):
+    clock, validate = time.monotonic, TranslationTask.validate
+    delays = []
+    monkeypatch.setattr(time, "monotonic", lambda: clock() + sum(delays))
+    monkeypatch.setattr(TranslationTask, "validate", lambda *given: (delays.append(600), validate(*given))[1])
+    diji.train(corpus[0], tmp_path, valid=corpus[1], minutes=10, settings=toy.TINY | {"validations": 100_000})
+    assert delays == [600]
+
+
+@pytest.mark.parametrize("options", [{"minute": 1}, {"threads": "many"}, {"valid": [("a", "b")]}, {"task": "sing"}])
+def test_mistaken_options_are_refused(corpus, tmp_path, options):
+    with pytest.raises(DijiError, match=next(iter(options))):
+        diji.train(corpus[0], tmp_path, **options)

@@ -1,6 +1,7 @@
 """Writes a model as a Hugging Face folder."""
 
 import json
+import logging
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +13,16 @@ from diji.checkpoints.files import CONFIG, GENERATION_CONFIG
 from diji.checkpoints.generation import stored_generation
 from diji.checkpoints.hub import FAMILIES, marian
 from diji.checkpoints.hub.family import SOURCE_EMBEDDING, TARGET_EMBEDDING, Family
+from diji.checkpoints.prompts import PairTagPrompts, TargetTagPrompts
 from diji.checkpoints.run import TOKENIZER, WEIGHTS
 from diji.checkpoints.weights import stored_name, write_tensors
 from diji.errors import DijiError
 from diji.models.transformer import Transformer
 from diji.storage import replacing
+from diji.text.languages import find
 from diji.text.subwords import END, START
+
+log = logging.getLogger(__name__)
 
 
 def export(model: str | Path, folder: str | Path) -> None:
@@ -51,7 +56,11 @@ def _write(checkpoint: Checkpoint, module: Transformer, folder: Path) -> None:
         _write_tokenizer(checkpoint, folder)
     _write_json(folder / CONFIG, stored | {"dtype": "float32"})
     if checkpoint.run:
-        generation = stored_generation(checkpoint.search_defaults, checkpoint.start_token, module.config.max_length)
+        rules = checkpoint.search_defaults | (
+            {"forced_tokens": forced} if (forced := checkpoint.run.framing.forced) else {}
+        )
+        generation = stored_generation(rules, checkpoint.start_token, module.config.max_length)
+        _name_languages(checkpoint, folder)
         _write_json(folder / GENERATION_CONFIG, generation | {"pad_token_id": checkpoint.tokenizer.id_of("<pad>")})
     write_tensors(folder / WEIGHTS, _tensors(module, family))
 
@@ -62,6 +71,18 @@ def _trained_pair(checkpoint: Checkpoint, stored: dict[str, Any]) -> dict[str, A
         return {}
     task = {f"translation_{framing.source}_to_{framing.target}": {"prefix": framing.prefix}}
     return {"task_specific_params": task | (stored.get("task_specific_params") or {})}
+
+
+def _name_languages(checkpoint: Checkpoint, folder: Path) -> None:
+    """Store the trained direction where transformers reads it, or say what its user must type."""
+    framing, base = checkpoint.prompts.plain, getattr(checkpoint.prompts, "base", None)
+    if isinstance(base, PairTagPrompts) and checkpoint.origin:
+        source, target = find(framing.source or "", base.tags, to_read=True), find(framing.target or "", base.tags)
+        settings = checkpoint.origin[0].json("tokenizer_config.json") | {"src_lang": source, "tgt_lang": target}
+        _write_json(folder / "tokenizer_config.json", settings)
+    tags = base.tags.items() if isinstance(base, TargetTagPrompts) else ()
+    if typed := framing.prefix or "".join(f">>{tag}<< " for tag, number in tags if number in framing.before):
+        log.warning("in transformers, start each input with %r", typed)
 
 
 def _write_tokenizer(checkpoint: Checkpoint, folder: Path) -> None:

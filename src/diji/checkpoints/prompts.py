@@ -45,6 +45,9 @@ class Prompts:
         """As for translating, but the languages may be new to the model."""
         with suppress(DijiError):
             return self.for_translating(source, target)
+        return self.for_new_pair(source, target)
+
+    def for_new_pair(self, source: str | None, target: str | None) -> Framing:
         return replace(self.plain, source=source, target=target)
 
     def typical(self) -> Framing:
@@ -92,14 +95,9 @@ class PrefixPrompts(Prompts):
             if len(asked) > 1:
                 raise DijiError(f"{self.name} translates {listed}: choose with --from and --to (source=, target=)")
             return replace(self.plain, prefix=self.pairs[asked[0]], source=asked[0][0], target=asked[0][1])
-        return self._instruction(source, target)
+        return self.for_new_pair(source, target)
 
-    def for_training(self, source: str | None, target: str | None) -> Framing:
-        with suppress(DijiError):
-            return self.for_translating(source, target)
-        return self._instruction(source, target)
-
-    def _instruction(self, source: str | None, target: str | None) -> Framing:
+    def for_new_pair(self, source: str | None, target: str | None) -> Framing:
         if source and target:
             prefix = f"translate {english_name(source)} to {english_name(target)}: "
             return replace(self.plain, prefix=prefix, source=source, target=target)
@@ -130,6 +128,11 @@ class TargetTagPrompts(Prompts):
             self.refuse(source, target, f"writes only {', '.join(sorted(self.tags or self.targets))}")
         return replace(self.plain, source=source, target=target)
 
+    def for_new_pair(self, source: str | None, target: str | None) -> Framing:
+        """It can learn any source, but a target must have a tag if others do."""
+        framing = self.for_translating(None, target) if self.tags else self.plain
+        return replace(framing, source=source, target=target)
+
     @property
     def texts_may_name_target(self) -> bool:
         return bool(self.tags)
@@ -149,8 +152,8 @@ class PairTagPrompts(Prompts):
     def for_generating(self) -> Framing:
         raise DijiError(f"{self.name} only translates: use `diji translate` with --from and --to")
 
-    def for_training(self, source: str | None, target: str | None) -> Framing:
-        return self.for_translating(source, target)
+    def for_new_pair(self, source: str | None, target: str | None) -> Framing:
+        return self.for_translating(source, target)  # which refuses it
 
     def for_translating(self, source: str | None, target: str | None) -> Framing:
         if not source or not target:
@@ -182,13 +185,14 @@ class TrainedPrompts(Prompts):
             self.refuse(source, target, f"was trained on {own.source or 'some language'} to {own.target or 'another'}")
         return self.base.for_translating(source, target)
 
-    def for_training(self, source: str | None, target: str | None) -> Framing:
-        with suppress(DijiError):
-            return self.for_translating(source, target)
-        return self.base.for_training(source, target) if self.base else super().for_training(source, target)
+    def for_new_pair(self, source: str | None, target: str | None) -> Framing:
+        return self.base.for_new_pair(source, target) if self.base else super().for_new_pair(source, target)
 
     def typical(self) -> Framing:
         return self.plain
+
+    def typed_tag(self, text: str) -> tuple[str | None, str]:
+        return self.base.typed_tag(text) if self.base else (None, text)
 
 
 def _allows(asked: str | None, offered: str, to_read: bool = False) -> bool:

@@ -48,8 +48,8 @@ def train(
     from diji.training.train import Command
 
     Command(
-        data,
-        out,
+        data=data,
+        out=out,
         valid=valid or (),
         task=task,
         source=source,

@@ -1,38 +1,41 @@
 """Every model family is a value of one configuration."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveFloat, PositiveInt, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, ValidationError
 
 from diji.errors import DijiError, describe_invalid
+
+Size = Annotated[int, Field(ge=1, le=1 << 24)]
+Count = Annotated[int, Field(ge=0, le=1 << 12)]
 
 
 class ModelConfig(BaseModel):
     """The defaults are the 2017 base model. With no encoder layers it is a GPT; with no decoder layers, a BERT."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True)
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
-    vocab_size: PositiveInt
-    source_vocab_size: PositiveInt | None = None
+    vocab_size: Size
+    source_vocab_size: Size | None = None
     max_length: int = Field(8192, gt=1, le=1 << 20)
-    d_model: PositiveInt = 512
-    encoder_layers: NonNegativeInt = 6
-    decoder_layers: NonNegativeInt = 6
+    d_model: Size = 512
+    encoder_layers: Count = 6
+    decoder_layers: Count = 6
     dropout: float = Field(0.1, ge=0, lt=1)
 
-    heads: PositiveInt = 8
-    decoder_heads: PositiveInt | None = None
-    kv_heads: PositiveInt | None = None
-    d_k: PositiveInt | None = None
+    heads: Size = 8
+    decoder_heads: Size | None = None
+    kv_heads: Size | None = None
+    d_k: Size | None = None
     attention_bias: bool = False
     attention_scale: PositiveFloat | None = None
     qk_norm: bool = False
-    window: PositiveInt | None = None
+    window: Size | None = None
 
     activation: Literal["relu", "gelu", "gelu_tanh", "swish", "reglu", "geglu", "geglu_tanh", "swiglu"] = "relu"
-    ff_ratio: PositiveFloat | None = None
-    d_ff: PositiveInt | None = None
-    decoder_d_ff: PositiveInt | None = None
+    ff_ratio: float | None = Field(None, ge=1 / 16, le=1024)
+    d_ff: Size | None = None
+    decoder_d_ff: Size | None = None
     ff_bias: bool = True
 
     norm: Literal["layer", "rms"] = "layer"
@@ -41,14 +44,14 @@ class ModelConfig(BaseModel):
     embedding_norm: bool = False
 
     positions: Literal["sinusoidal", "learned", "rotary", "relative", "none"] = "sinusoidal"
-    position_offset: NonNegativeInt = 0
+    position_offset: Count = 0
     sinusoid_interleaved: bool = True
     sinusoid_endpoint: bool = False
     rotary_base: PositiveFloat = 10000.0
-    rotary_width: PositiveInt | None = None
+    rotary_width: Size | None = None
     rotary_interleaved: bool = False
-    relative_buckets: int = Field(32, ge=4)
-    relative_reach: PositiveInt = 128
+    relative_buckets: int = Field(32, ge=4, le=1 << 12)
+    relative_reach: Size = 128
 
     scale_embeddings: bool = True
     """Multiply the embeddings by √d_model."""

@@ -77,6 +77,8 @@ class RelativeBias(nn.Module):
 
     def __init__(self, heads: int, *, buckets: int = 32, reach: int = 128, bidirectional: bool = True) -> None:
         super().__init__()
+        if reach <= buckets // (4 if bidirectional else 2):
+            raise DijiError(f"a reach of {reach} leaves nothing for half of {buckets} buckets: raise it, or take fewer")
         self.table = embedding_table(buckets, heads, std=0.02)
         self.reach, self.bidirectional = reach, bidirectional
 

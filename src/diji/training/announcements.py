@@ -41,6 +41,10 @@ def result(display: Display, progress: Progress, folder: Path) -> None:
     if progress.best and progress.ended_by:
         early = ", stopping early as BLEU no longer rose" * (progress.ended_by == "patience")
         kept = f"step {progress.best.step:,}, with validation BLEU {progress.best.bleu:.2f}"
+        if untuned := progress.untuned:
+            kept += (
+                f", {'WORSE than' if untuned.bleu > progress.best.bleu else 'against'} {untuned.bleu:.2f} before tuning"
+            )
         display.say(
             "Finished", f"{progress.step:,} steps in {duration(progress.seconds)}{early}; {folder} holds {kept}"
         )

@@ -14,6 +14,7 @@ from diji.checkpoints.run import BASE, TOKENIZER, WEIGHTS, RunConfig, read_run_c
 from diji.checkpoints.weights import write_tensors
 from diji.errors import DijiError
 from diji.storage import replacing
+from diji.training.data.tokens import TokenPairs
 from diji.training.progress import Progress
 
 METRICS, CURVES, FINDINGS, SUMMARY, TENSORBOARD = (
@@ -79,8 +80,19 @@ class RunFolder:
             yield
         finally:
             lock.release()
-        if (self / SUMMARY).exists():
-            shutil.rmtree(self / RESUME, ignore_errors=True)
+            if (self / SUMMARY).exists():
+                shutil.rmtree(self / RESUME, ignore_errors=True)
+
+    @contextmanager
+    def beginning(self) -> Iterator[None]:
+        """If a mistake ends the run before its first checkpoint, the folder is left free for the mended command."""
+        self._clear()
+        try:
+            yield
+        except DijiError:
+            if not (self / STATE).exists():
+                self._clear()
+            raise
 
     def writing(self, name: str) -> AbstractContextManager[Path]:
         return replacing(self / name, self / DRAFTS)
@@ -93,12 +105,21 @@ class RunFolder:
         with self.writing(name) as draft:
             write_tensors(draft, tensors, metadata)
 
-    def clear_unbegun(self) -> None:
-        """Remove what a command left that died before it wrote config.json."""
-        for name in (BASE, TOKENS):
-            shutil.rmtree(self / name, ignore_errors=True)
-        for name in (TOKENIZER, FINDINGS, START):
+    def _clear(self) -> None:
+        for name in (CONFIG, TOKENIZER, FINDINGS, METRICS, START):
             (self / name).unlink(missing_ok=True)
+        for name in (BASE, TOKENS, TENSORBOARD):
+            shutil.rmtree(self / name, ignore_errors=True)
+
+    def tokens(self) -> TokenPairs:
+        try:
+            return TokenPairs(self / TOKENS)
+        except (FileNotFoundError, ValueError):
+            raise self._lost(TOKENS) from None
+
+    def _lost(self, name: str) -> DijiError:
+        remedy = f"give --init {self.path} and a new --out" if (self / WEIGHTS).exists() else "give a new --out"
+        return DijiError(f"{self / name} is missing or damaged, so training cannot go on: {remedy}")
 
     def save(self, state: Mapping[str, Tensor], progress: Progress) -> None:
         self.write_tensors(STATE, state, {"progress": progress.model_dump_json()})
@@ -107,14 +128,12 @@ class RunFolder:
         """Fills `state`'s tensors, if there is a checkpoint."""
         if not (self / STATE).exists():
             if (self / WEIGHTS).exists():
-                raise DijiError(
-                    f"{self / STATE} is missing, so training cannot go on: give --init {self.path} and a new --out"
-                )
+                raise self._lost(STATE)
             return Progress()
         try:
             with safetensors.safe_open(self / STATE, "pt") as file:
                 for name, tensor in state.items():
                     tensor.copy_(file.get_tensor(name))
                 return Progress.model_validate_json(file.metadata()["progress"])
-        except (safetensors.SafetensorError, RuntimeError, ValueError, KeyError) as error:
-            raise DijiError(f"{self / STATE} is damaged ({error}): give --init {self.path} and a new --out") from None
+        except (safetensors.SafetensorError, RuntimeError, ValueError, KeyError):
+            raise self._lost(STATE) from None

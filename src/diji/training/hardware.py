@@ -8,6 +8,7 @@ import torch
 from diji.engines.choose import check_device, check_threads, cores
 from diji.errors import DijiError
 from diji.training.processes import Processes
+from diji.training.workers import working
 
 PRECISIONS = ("auto", "bfloat16", "float32")
 
@@ -27,15 +28,14 @@ class Hardware:
 
     def product_rate(self) -> float:
         """Floating-point operations a second over all processes, from the fastest of a few trials."""
-        on_cpu, usual = self.device == "cpu", torch.get_num_threads()
+        on_cpu = self.device == "cpu"
         size, times = 512 if on_cpu else 4096, []
         matrix = torch.ones(size, size, dtype=self.product_type, device=self.device)
-        torch.set_num_threads(1)
-        for _ in range(8):
-            started = time.perf_counter()
-            (matrix @ matrix)[0, 0].item()
-            times.append(time.perf_counter() - started)
-        torch.set_num_threads(usual)
+        with working(1, threads=1):
+            for _ in range(20):
+                started = time.perf_counter()
+                (matrix @ matrix)[0, 0].item()
+                times.append(time.perf_counter() - started)
         return 2 * size**3 / min(times) * (self.threads if on_cpu else 1) * self.processes.count
 
 

@@ -41,9 +41,17 @@ class Task(Protocol):
 
 class Loop:
     def __init__(
-        self, trainer: Trainer, task: Task, folder: RunFolder, display: Display, started: float, tensorboard: bool
+        self,
+        trainer: Trainer,
+        task: Task,
+        folder: RunFolder,
+        display: Display,
+        started: float,
+        tensorboard: bool,
+        tunes: bool,
     ) -> None:
-        """`started` is the command's start, by `time.monotonic`."""
+        """`started` is the command's start, by `time.monotonic`. If it `tunes` a model, that is scored first."""
+        self.tunes = tunes
         self.trainer, self.recipe, self.task, self.folder, self.display = trainer, trainer.recipe, task, folder, display
         self.processes = trainer.hardware.processes
         self.average = trainer.weights.values[: len(trainer.weights.gradient)].clone()
@@ -51,7 +59,7 @@ class Loop:
         self.records = Records(folder, self.progress.metrics_bytes, self.progress.step, tensorboard)
         self._origin = started - self.progress.seconds
         self._unshown = Window()
-        self._began = time.monotonic(), self.progress.share
+        self._began: tuple[float, float] | None = None
         self._next_checkpoint = time.monotonic() + CHECKPOINT_SECONDS
         self._last_validation = time.monotonic()
         self._skipped_in_a_row = 0
@@ -63,11 +71,15 @@ class Loop:
             if progress.step:
                 self.display.say("Resuming", f"at step {progress.step:,}, {progress.share:.0%} of the way")
                 self._publish()
+            elif self.tunes:
+                progress.untuned = self._validation()
+                progress.validation_seconds = time.monotonic() - self._last_validation
+                self._last_validation = time.monotonic()
             self.trainer.synchronise()
             while not progress.ended_by and not interrupted():
                 if progress.share < 1:
                     self._step()
-                if progress.validations_due(self.recipe) > progress.validations_passed:
+                if self._is_time_to_validate():
                     self._validate()
                 elif time.monotonic() > self._next_checkpoint and not self._skipped_in_a_row:
                     self._checkpoint()
@@ -94,7 +106,7 @@ class Loop:
             self._skip()
             return
         self._skipped_in_a_row = 0
-        if progress.step % AVERAGE_EVERY == 0 or progress.share >= 1:
+        if progress.step % AVERAGE_EVERY == 0 or self._is_time_to_validate():
             weight = AVERAGE_EVERY / max(AVERAGE_EVERY, self.recipe.averaging * progress.step)
             self.average.lerp_(self.trainer.weights.values[: len(self.average)], weight)
         for window in (progress.unrecorded, self._unshown):
@@ -108,7 +120,7 @@ class Loop:
         self.progress.skipped_steps += 1
         self._skipped_in_a_row += 1
         self.display.say("Skipped", f"step {self.progress.step:,}, whose loss or gradient is not finite")
-        if self._skipped_in_a_row >= MOST_SKIPPED or self.progress.share >= 1:
+        if self._skipped_in_a_row >= MOST_SKIPPED:
             self._diverged()
 
     def _diverged(self) -> None:
@@ -125,10 +137,14 @@ class Loop:
 
     def _show(self) -> None:
         window, self._unshown, progress = self._unshown, Window(), self.progress
-        began, first_share = self._began
-        left = duration((time.monotonic() - began) * (1 - progress.share) / (progress.share - first_share))
+        now, (began, first_share) = time.monotonic(), self._began or (0, progress.share)
+        self._began = self._began or (now, progress.share)  # only now, since the first steps are slow
+        left = duration((now - began) * (1 - progress.share) / (progress.share - first_share)) if began else "?"
         status = f"step {progress.step:,}  loss {window.loss:.3f}  {window.speed:,.0f} tokens/s  {left} left"
         self.display.progress(progress.share, status)
+
+    def _is_time_to_validate(self) -> bool:
+        return self.progress.share >= 1 or self.progress.validations_due(self.recipe) > self.progress.validations_passed
 
     def _validate(self) -> None:
         progress, began = self.progress, time.monotonic()
@@ -138,17 +154,22 @@ class Loop:
         )
         if progress.share < 1 and (too_slow or self._skipped_in_a_row):
             return
-        scores, samples = self.task.validate(self._averaged())
-        progress.note(validation := Validation(step=progress.step, bleu=scores.bleu, chrf=scores.chrf), self.recipe)
-        best = ", the best so far" * (progress.best is validation)
-        self.display.say("Validation", f"step {progress.step:,}: BLEU {scores.bleu:.2f}, chrF {scores.chrf:.2f}{best}")
-        for label, text in samples:
-            self.display.quote(label, text)
-        self.records.add(self._whereabouts() | {"bleu": scores.bleu, "chrf": scores.chrf})
+        progress.note(self._validation(), self.recipe)
         self.records.plot()
+        progress.validation_seconds = time.monotonic() - began
+        if self.recipe.minutes and self._seconds_left() <= 0:  # there is no time for another
+            progress.ended_by = progress.ended_by or "budget"
         self._checkpoint()
         self._last_validation = time.monotonic()
         progress.validation_seconds = self._last_validation - began
+
+    def _validation(self) -> Validation:
+        (scores, samples), step = self.task.validate(self._averaged()), self.progress.step
+        self.display.say("Validation", f"step {step:,}: BLEU {scores.bleu:.2f}, chrF {scores.chrf:.2f}")
+        for label, text in samples:
+            self.display.quote(label, text)
+        self.records.add(self._whereabouts() | {"bleu": scores.bleu, "chrf": scores.chrf})
+        return Validation(step=step, bleu=scores.bleu, chrf=scores.chrf)
 
     def _checkpoint(self) -> None:
         """The state goes first, and holds the weights to publish, so a death between the two files loses nothing."""

@@ -13,14 +13,16 @@ from diji.training.data.survey import Survey
 from diji.training.settings import Recipe, make_recipe
 
 DEFAULT_PRESET = "t5"
-SIZES = [(64, 2, 2), (128, 3, 2), (160, 4, 2), (256, 4, 3), (384, 6, 3), (512, 6, 6), (1024, 6, 6)]
+SIZES = [(64, 2, 2), (96, 3, 2), (128, 3, 2), (192, 3, 2), (256, 4, 3), (384, 6, 3), (512, 6, 6), (1024, 6, 6)]
 """Width, encoder layers and decoder layers."""
-TOKENS_PER_WEIGHT = 3
+TOKENS_PER_WEIGHT = 2
 """A size is picked only if the budget shows it this many tokens for each of its weights,"""
 WEIGHTS_PER_TOKEN = 12
 """and if it has no more weights than this for each target token in the corpus."""
 PRODUCT_SHARE = 0.55
 """Of the hardware's rate for large products, what a training step reaches."""
+TUNING_RATE = 0.0015
+"""Of the weights' size."""
 LEAST_STEPS = 1500
 MAX_LENGTH = 1024
 
@@ -44,12 +46,7 @@ def vocabulary_size(survey: Survey) -> int:
 def pick_model(
     job: Job, vocabulary: int, preset: str | None, asked: Mapping[str, Any], asked_recipe: Mapping[str, Any]
 ) -> ModelConfig:
-    fixed = (
-        {"max_length": MAX_LENGTH}
-        | preset_settings(preset or DEFAULT_PRESET)
-        | dict(asked)
-        | {"vocab_size": vocabulary}
-    )
+    fixed = preset_settings(preset or DEFAULT_PRESET) | dict(asked) | {"vocab_size": vocabulary}
     configs = [
         _completed({"d_model": width, "encoder_layers": encoder, "decoder_layers": decoder} | fixed)
         for width, encoder, decoder in SIZES
@@ -63,13 +60,12 @@ def pick_model(
         ):
             config = larger
     epochs = _tokens(job, config, asked_recipe) / job.corpus_tokens
-    dropout = fixed.get(
-        "dropout", round(float(np.interp(math.log(epochs), np.log([4, 12, 40, 200]), [0, 0.1, 0.2, 0.3])), 2)
-    )
+    dropout = fixed.get("dropout", round(float(np.interp(math.log(epochs), np.log([4, 16, 200]), [0, 0.15, 0.3])), 2))
     return config.model_copy(update={"dropout": dropout})
 
 
-def pick_recipe(job: Job, config: ModelConfig, asked: Mapping[str, Any], pretrained: bool) -> Recipe:
+def pick_recipe(job: Job, config: ModelConfig, asked: Mapping[str, Any], weight_size: float | None) -> Recipe:
+    """`weight_size` is the usual root mean square of a trained model's matrices, which ranges tenfold among families."""
     tokens = _tokens(job, config, asked)
     batch = asked.get("batch_tokens") or _batch_tokens(job, tokens, asked.get("steps"))
     picked: dict[str, Any] = {"batch_tokens": batch, "part_tokens": 1024 if job.on_cpu else 8192}
@@ -78,11 +74,11 @@ def pick_recipe(job: Job, config: ModelConfig, asked: Mapping[str, Any], pretrai
     steps = (picked | dict(asked)).get("steps") or tokens / batch
     picked["warmup_steps"] = int(np.clip(steps / 20, 1, 4000))
     picked["validations"] = int(np.clip(math.sqrt(steps) / 12, 4, 100))
-    if pretrained:
-        adapting = bool(asked.get("lora_rank"))
-        picked |= {"optimizer": "adamw", "weight_decay": 0.0, "learning_rate": 2e-3 if adapting else 5e-4}
-    else:
-        picked["learning_rate"] = float(f"{0.014 * math.sqrt(128 / config.d_model):.2g}")
+    rate = 0.014 * math.sqrt(128 / config.d_model)
+    if weight_size is not None:
+        rate = TUNING_RATE * max(weight_size, 0.01) * (10 if asked.get("lora_rank") else 1)
+        picked |= {"optimizer": "adamw", "weight_decay": 0.0}
+    picked["learning_rate"] = float(f"{rate:.2g}")
     return make_recipe(**picked | dict(asked))
 
 
@@ -115,5 +111,5 @@ def _tokens(job: Job, config: ModelConfig, asked: Mapping[str, Any]) -> float:
 
 def _batch_tokens(job: Job, tokens: float, steps: int | None) -> int:
     """The batch grows with the root of the tokens, and so equals the steps, near enough."""
-    wanted = max(steps or math.sqrt(tokens), 1024)
-    return min(2 ** round(math.log2(wanted)), 32768, job.corpus_tokens)
+    wanted = max(steps or math.sqrt(tokens), 1536)
+    return min(512 * round(wanted / 512), 32768, job.corpus_tokens)

@@ -2,6 +2,8 @@
 
 import json
 import logging
+import math
+import statistics
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -50,27 +52,26 @@ def prepare(
     folder: RunFolder, request: Request, survey: Survey, init: Checkpoint | None, hardware: Hardware
 ) -> list[Finding]:
     """config.json is written last: a folder without it has nothing worth keeping. Returns what tokenising found."""
-    folder.clear_unbegun()
     if init:
-        text, config = _inherited_text(folder, init, request, survey), _inherited_model(folder, init, request)
+        text = _inherited_text(folder, init, request, survey)
+        config, weight_size = _inherited_model(folder, init, request)
     else:
-        text, config = _own_text(folder, request, survey, hardware.threads), None
-    max_length = config.max_length if config else request.model.get("max_length", plan.MAX_LENGTH)
-    room = (max_length - SPECIAL_TOKENS) // (2 if request.checked.subword_dropout else 1)
+        text, config, weight_size = _own_text(folder, request, survey, hardware.threads), None, None
+    growth, longest = 2 if request.checked.subword_dropout else 1, request.checked.max_tokens
+    asked = {"max_length": max(plan.MAX_LENGTH, growth * longest + SPECIAL_TOKENS)} | request.model
+    longest = max(0, min(longest, ((config.max_length if config else asked["max_length"]) - SPECIAL_TOKENS) // growth))
     with folder.writing(names.TOKENS) as draft:
-        longest = min(request.checked.max_tokens, room)
         too_long = write_tokens(
             survey.kept(), text.tokenizer, draft, longest, text.framing.prefix, text.target_tokenizer
         )
     if not len(pairs := TokenPairs(folder / names.TOKENS)):
-        raise DijiError(f"every pair has a side of more than {longest} tokens: give sentences, or raise max_tokens")
+        limit = "max_tokens" if longest == request.checked.max_tokens else "max_length"
+        raise DijiError(f"every pair has a side of more than {longest} tokens: give sentences, or raise {limit}")
 
     rate = hardware.product_rate() if request.checked.minutes else 0
     job = plan.Job(int(pairs.lengths[:, 1].sum()) + len(pairs), rate, hardware.device == "cpu")
-    config = config or plan.pick_model(
-        job, len(text.tokenizer.vocabulary()), request.preset, request.model, request.recipe
-    )
-    recipe = plan.pick_recipe(job, config, request.recipe, pretrained=init is not None)
+    config = config or plan.pick_model(job, len(text.tokenizer.vocabulary()), request.preset, asked, request.recipe)
+    recipe = plan.pick_recipe(job, config, request.recipe, weight_size)
     _check_model(config)
 
     findings = [too_long] if too_long else []
@@ -137,10 +138,12 @@ def _check_spelling(init: Checkpoint, tokenizer: Tokenizer, sentences: list[str]
         log.warning("%s, and it cannot learn those", finding)
 
 
-def _inherited_model(folder: RunFolder, init: Checkpoint, request: Request) -> ModelConfig:
+def _inherited_model(folder: RunFolder, init: Checkpoint, request: Request) -> tuple[ModelConfig, float]:
     module = init.load_module()
     folder.write_tensors(names.START, dict(module.named_parameters()))
-    return module.config.model_copy(update=request.model)
+    matrices = (weight.detach() for name, weight in module.named_parameters() if "blocks" in name and weight.dim() == 2)
+    size = statistics.median(float(matrix.norm()) / math.sqrt(matrix.numel()) for matrix in matrices)
+    return module.config.model_copy(update=request.model), size
 
 
 def _check_model(config: ModelConfig) -> None:

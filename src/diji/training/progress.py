@@ -47,6 +47,8 @@ class Progress(BaseModel):
     """Of the recipe's, whether they were made or left out for lack of time."""
     validation_seconds: float = 0.0
     """How long the last one took."""
+    untuned: Validation | None = None
+    """Of the model that a fine-tuning started from."""
     best: Validation | None = None
     validations_since_best: int = 0
     skipped_steps: int = 0
@@ -65,14 +67,14 @@ class Progress(BaseModel):
             self.share += (1 - self.share) * seconds / (seconds + seconds_left)
 
     def validations_due(self, recipe: Recipe) -> int:
-        return math.floor(self.share * recipe.validations + 1e-9)
+        """With a time budget one comes early in any case, to learn how much time the last will need."""
+        return max(math.floor(self.share * recipe.validations + 1e-9), bool(recipe.minutes) and self.share >= 0.25)
 
     def note(self, validation: Validation, recipe: Recipe) -> None:
-        """Of equal scores the later wins, since a model that cannot translate yet scores 0 for a while."""
-        if self.best is None or (validation.bleu, validation.chrf) >= (self.best.bleu, self.best.chrf):
-            self.best, self.validations_since_best = validation, 0
-        else:
-            self.validations_since_best += 1
+        """Of equal scores the later is kept. It counts as progress only at 0, where a model that is learning starts."""
+        new, old = ((one.bleu, one.chrf) if one else (-1, -1) for one in (validation, self.best))
+        self.best = validation if new >= old else self.best
+        self.validations_since_best = 0 if new > old or not old[0] else self.validations_since_best + 1
         if self.share >= 1:
             self.ended_by = "budget"
         elif 0 < recipe.patience <= self.validations_since_best:

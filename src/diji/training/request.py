@@ -11,6 +11,8 @@ from diji.models.config import preset_settings
 from diji.text.languages import find
 from diji.training.settings import Recipe, make_recipe, split_settings
 
+MAY_CHANGE = {"part_tokens"}
+"""Like the threads, it is a matter of the machine, and may have to fall after a run has died for lack of memory."""
 _NEW_FOLDER = "give the same command to go on, or a new --out"
 
 
@@ -34,7 +36,7 @@ class Request:
     def check_same_settings(self, run: RunConfig, folder: Path) -> None:
         before, now = run.training["asked"], self.asked()
         in_effect = run.model.model_dump() | run.training["recipe"] | before
-        for key in (*now, *before):
+        for key in (key for key in (*now, *before) if key not in MAY_CHANGE):
             if key not in now or now[key] != in_effect.get(key):
                 had, has = (
                     f"{key}={side[key]}" if side.get(key) is not None else f"no {key}" for side in (in_effect, now)

@@ -12,8 +12,6 @@ from pydantic import (
     Field,
     NonNegativeFloat,
     NonNegativeInt,
-    PositiveFloat,
-    PositiveInt,
     ValidationError,
 )
 
@@ -21,14 +19,30 @@ from diji.errors import DijiError, describe_invalid
 from diji.models.config import ModelConfig, make_config
 from diji.text.lines import read_text
 
+_OPTIONS = {
+    "columns",
+    "device",
+    "encoding",
+    "from",
+    "init",
+    "out",
+    "precision",
+    "preset",
+    "task",
+    "threads",
+    "to",
+    "valid",
+}
+_OTHER_NAMES = {"lr": "learning_rate", "epochs": "steps", "hidden_size": "d_model", "wd": "weight_decay"}
+
 
 class Recipe(BaseModel):
-    """The defaults here are those that do not depend on the data, the hardware or the budget."""
+    """`plan.py` picks the batch, the learning rate, the warm-up and the validations in place of these defaults."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
-    minutes: PositiveFloat | None = None
-    steps: PositiveInt | None = None
+    minutes: float | None = Field(None, gt=0, le=1e7)
+    steps: int | None = Field(None, ge=1, le=10**12)
     seed: int = Field(1, ge=0, lt=1 << 63)
 
     max_tokens: int = Field(256, ge=1, le=4096)
@@ -43,11 +57,11 @@ class Recipe(BaseModel):
 
     label_smoothing: float = Field(0.1, ge=0, lt=1)
     optimizer: Literal["muon", "adamw"] = "muon"
-    learning_rate: PositiveFloat = 0.005
+    learning_rate: float = Field(0.005, gt=0, le=100)
     """At its peak."""
     schedule: Literal["linear", "inverse_sqrt"] = "linear"
-    warmup_steps: NonNegativeInt = 100
-    weight_decay: NonNegativeFloat = 0.15
+    warmup_steps: int = Field(100, ge=0, le=10**12)
+    weight_decay: float = Field(0.15, ge=0, le=100)
     clip: NonNegativeFloat = 1.0
     """The gradient's largest norm; 0 for no limit."""
     muon_momentum: float = Field(0.9, ge=0, lt=1)
@@ -76,13 +90,18 @@ def split_settings(settings: Mapping[str, Any]) -> tuple[dict[str, Any], dict[st
     known = [*ModelConfig.model_fields, *Recipe.model_fields]
     for key in settings:
         if key not in known:
-            [nearest] = difflib.get_close_matches(str(key).lower(), known, n=1, cutoff=0)
-            raise DijiError(f"there is no setting {key!r}: did you mean {nearest}?")
+            raise DijiError(f"there is no setting {key!r}: {_hint(str(key).lower(), known)}")
     model, recipe = (
         {key: settings[key] for key in kind.model_fields if key in settings} for kind in (ModelConfig, Recipe)
     )
     checked = make_config(**{"vocab_size": 1} | model), make_recipe(**recipe)
     return checked[0].model_dump(include=set(model)), checked[1].model_dump(include=set(recipe))
+
+
+def _hint(key: str, known: list[str]) -> str:
+    if key in _OPTIONS:
+        return f"use the option --{key}"
+    return f"did you mean {_OTHER_NAMES.get(key) or difflib.get_close_matches(key, known, n=1, cutoff=0)[0]}?"
 
 
 def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
@@ -104,5 +123,7 @@ def read_settings(path: Path) -> dict[str, Any]:
         raise DijiError(f"{path} is not valid TOML ({error}): write one `key = value` on each line") from None
     for name in ("model", "training"):
         if isinstance(settings.get(name), dict):
-            settings |= settings.pop(name)
+            if twice := settings.keys() & (table := settings.pop(name)).keys():
+                raise DijiError(f"{path} sets {min(twice)} twice: keep one")
+            settings |= table
     return settings

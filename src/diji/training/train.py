@@ -2,26 +2,25 @@
 
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from os import PathLike
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
 import torch
+from pydantic import BaseModel, ConfigDict, ValidationError
 
 from diji.checkpoints.checkpoint import Checkpoint
 from diji.checkpoints.weights import load_own_module
 from diji.engines.cpu.compiler import entry_point
-from diji.errors import DijiError
+from diji.errors import DijiError, describe_invalid
 from diji.models.config import ModelConfig
 from diji.models.transformer import Transformer
 from diji.tasks.model import Model, load
 from diji.text.columns import Wanted
 from diji.training import announcements
 from diji.training.data.survey import Survey, survey
-from diji.training.data.tokens import TokenPairs
 from diji.training.display import Display
-from diji.training.folder import START, TOKENS, RunFolder
+from diji.training.folder import RESUME, START, RunFolder
 from diji.training.hardware import Hardware, find_hardware
 from diji.training.loop import Loop
 from diji.training.preparation import prepare
@@ -34,21 +33,27 @@ from diji.training.signals import deferred_signals
 from diji.training.trainer import training
 from diji.training.translation import TranslationTask
 
-Files = str | PathLike[str] | Sequence[str | PathLike[str]]
+Files = Path | Sequence[Path]
 
 
-def train(data: Files, out: str | PathLike[str], **options: Any) -> Model:
+def train(data: str | Path | Sequence[str | Path], out: str | Path, **options: Any) -> Model:
     """Train a translator, or go on with the run in `out`, and load the result. The options are those of `Command`."""
-    command = Command(data, out, **options)
+    try:
+        command = Command.model_validate(
+            {"data": data, "out": out} | {key: value for key, value in options.items() if value is not None}
+        )
+    except ValidationError as error:
+        raise DijiError(f"bad option {describe_invalid(error)}") from None
     command.run()
-    return load(Path(out), device=command.device, threads=command.threads)
+    return load(command.out, device=command.device, threads=command.threads)
 
 
-@dataclass(frozen=True)
-class Command:
+class Command(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
     data: Files
     """Two aligned text files, or one TSV, CSV, JSON Lines or TMX file."""
-    out: str | PathLike[str]
+    out: Path
     valid: Files = ()
     task: str = "translate"
     source: str | None = None
@@ -60,7 +65,7 @@ class Command:
     minutes: float | None = None
     steps: int | None = None
     seed: int | None = None
-    config: str | PathLike[str] | None = None
+    config: Path | None = None
     """A TOML file of settings."""
     settings: Mapping[str, Any] | None = None
     """Fields of `ModelConfig` and `Recipe`. They win over the file's."""
@@ -75,7 +80,7 @@ class Command:
         started = started or time.monotonic()
         if self.task != "translate":
             raise DijiError(f"diji cannot train for the task {self.task!r}: the only one is translate")
-        settings = (read_settings(Path(self.config)) if self.config else {}) | dict(self.settings or {})
+        settings = (read_settings(self.config.expanduser()) if self.config else {}) | dict(self.settings or {})
         request = make_request(self.preset, self.init, settings, minutes=self.minutes, steps=self.steps, seed=self.seed)
         if self.tensorboard:
             check_tensorboard()
@@ -84,7 +89,7 @@ class Command:
             if processes.rank:
                 _follow(hardware)
                 return
-            folder = RunFolder(Path(self.out).expanduser())
+            folder = RunFolder(self.out.expanduser())
             try:
                 self._lead(folder, request, hardware, started)
             except OSError as error:
@@ -98,7 +103,7 @@ class Command:
         init = Checkpoint(request.init) if request.init and not run else None
         wanted, keep = Wanted(self.source, self.target, self.columns), request.checked.keep_misaligned
         corpus = survey(_paths(self.data), _paths(self.valid), wanted, self.encoding, keep_misaligned=keep)
-        with folder.held():
+        with nullcontext() if folder.summary() and not (folder / RESUME).exists() else folder.held():
             if run := folder.config():
                 request.check_same_settings(run, folder.path)
                 check_same_data(run, corpus.digest, (corpus.source, corpus.target), folder.path)
@@ -106,19 +111,20 @@ class Command:
                 hardware.processes.shared(None)
             else:
                 announcements.corpus(display, corpus)
-                if not run:
-                    announcements.findings(display, corpus.findings)
-                    announcements.findings(display, prepare(folder, request, corpus, init, hardware))
-                progress = self._loop(folder, corpus, hardware, display, started)
+                with nullcontext() if run else folder.beginning():
+                    if not run:
+                        announcements.findings(display, corpus.findings)
+                        announcements.findings(display, prepare(folder, request, corpus, init, hardware))
+                    progress = self._loop(folder, request, corpus, hardware, display, started)
         announcements.result(display, progress, folder.path)
 
     def _loop(
-        self, folder: RunFolder, corpus: Survey, hardware: Hardware, display: Display, started: float
+        self, folder: RunFolder, request: Request, corpus: Survey, hardware: Hardware, display: Display, started: float
     ) -> Progress:
         checkpoint = Checkpoint(folder.path)
         assert checkpoint.run
-        recipe = make_recipe(**checkpoint.run.training["recipe"])
-        task = TranslationTask(checkpoint, TokenPairs(folder / TOKENS), corpus.valid, recipe, hardware)
+        recipe = make_recipe(**checkpoint.run.training["recipe"] | request.recipe)
+        task = TranslationTask(checkpoint, folder.tokens(), corpus.valid, recipe, hardware)
         if self.init:
             module = load_own_module(folder / START, checkpoint.config, "float32")
         else:
@@ -128,7 +134,7 @@ class Command:
         if hardware.device == "cpu":
             entry_point()  # now, or the first validation would seem slow, and too much time be kept for the last
         with training(module, recipe, hardware, task.batches.longest) as trainer:
-            return Loop(trainer, task, folder, display, started, self.tensorboard).run()
+            return Loop(trainer, task, folder, display, started, self.tensorboard, tunes=bool(self.init)).run()
 
 
 def _follow(hardware: Hardware) -> None:
@@ -148,4 +154,4 @@ def _new_module(config: ModelConfig, recipe: Recipe) -> Transformer:
 
 
 def _paths(files: Files) -> list[Path]:
-    return [Path(file).expanduser() for file in ([files] if isinstance(files, str | PathLike) else files)]
+    return [file.expanduser() for file in ([files] if isinstance(files, Path) else files)]

@@ -3,7 +3,7 @@
 import logging
 import math
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from diji.engines.base import UnsupportedError
+from diji.errors import DijiError
 from diji.models.transformer import Transformer
 from diji.training import lora
 from diji.training.batches import Batch, Part
@@ -76,6 +77,7 @@ class Trainer:
     def step(self, order: Order) -> Outcome:
         """If the outcome is not finite, the weights stay as they were."""
         processes, tokens = self.hardware.processes, order.batch.labelled
+        self._check_ids(order.batch)
         batches = order.batch.split(self.recipe.part_tokens, order.shares)
         seeds = np.random.SeedSequence([self.recipe.seed, order.number]).generate_state(len(batches)).tolist()
         parts = list(map(Part, batches, seeds))[processes.rank :: processes.count]
@@ -83,11 +85,21 @@ class Trainer:
         processes.add_up([self.weights.gradient, loss])
         outcome = Outcome(float(loss), float(self.weights.gradient.dot(self.weights.gradient).sqrt()))
         if outcome.finite:
-            clipped = 0 < self.recipe.clip < outcome.gradient_norm
+            clipped = 1e-12 < self.recipe.clip < outcome.gradient_norm
             self.optimizer.step(order.number, order.rate, self.recipe.clip / outcome.gradient_norm if clipped else 1)
         else:
             self.weights.gradient.zero_()
         return outcome
+
+    def _check_ids(self, batch: Batch) -> None:
+        """The kernels trust them."""
+        config = self.module.config
+        sizes = [config.source_vocab_size or config.vocab_size, config.vocab_size, config.vocab_size]
+        for tokens, size in zip([*(side.tokens for side in batch.sides), batch.labels.clip(min=0)], sizes, strict=True):
+            if (largest := tokens.view(np.uint64).max()) >= size:
+                raise DijiError(
+                    f"the tokenizer gives token {largest}, but the model has {size}: they do not belong together"
+                )
 
     def state(self) -> dict[str, Tensor]:
         """Views of all that changes from step to step, by name. After writing to them, call `synchronise`."""
@@ -111,29 +123,23 @@ def training(module: Transformer, recipe: Recipe, hardware: Hardware, longest: i
         with torch.random.fork_rng([]):
             torch.manual_seed(recipe.seed)
             lora.adapt(module, recipe.lora_rank)
-    if hardware.device == "cpu":
-        weights = Weights(module, narrow=hardware.product_type == torch.bfloat16)
-        lanes = min(hardware.threads, MAX_LANES, 1 + LANE_GRADIENT_BYTES // weights.gradient.nbytes)
-        with working(lanes, hardware.threads) as workers:
+    on_cpu = hardware.device == "cpu"
+    weights = Weights(module.to(hardware.device), narrow=on_cpu and hardware.product_type == torch.bfloat16)
+    lanes = min(hardware.threads, MAX_LANES, 1 + LANE_GRADIENT_BYTES // weights.gradient.nbytes)
+    with ExitStack() as stack:
+        learner: Learner | None = None
+        if on_cpu:
+            workers = stack.enter_context(working(lanes, hardware.threads))
             try:
                 learner = CpuLearner(
                     module, weights, workers, recipe.label_smoothing, recipe.part_tokens + longest, longest
                 )
             except UnsupportedError as error:
                 log.warning("the fast trainer has no kernel for %s, so this model trains on PyTorch's autograd", error)
-            else:
-                yield Trainer(
-                    module,
-                    recipe,
-                    hardware,
-                    weights,
-                    learner,
-                    Optimizer(weights, recipe, workers, hardware.product_type),
-                )
-                return
-    weights = Weights(module.to(hardware.device))
-    with working(1, hardware.threads) as workers:
-        eager = EagerLearner(module, recipe.label_smoothing, hardware.product_type)
+        if learner is None:
+            weights.narrow, workers = None, stack.enter_context(working(1, hardware.threads))
+            learner = EagerLearner(module, recipe.label_smoothing, hardware.product_type)
+        stack.enter_context(torch.enable_grad())
         yield Trainer(
-            module, recipe, hardware, weights, eager, Optimizer(weights, recipe, workers, hardware.product_type)
+            module, recipe, hardware, weights, learner, Optimizer(weights, recipe, workers, hardware.product_type)
         )

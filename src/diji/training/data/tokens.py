@@ -52,6 +52,8 @@ class TokenPairs:
         self.lengths = lengths.reshape(-1, 2)
         """For each pair, its source's tokens and its target's."""
         self._ends = self.lengths.T.cumsum(axis=1, dtype=np.int64)
+        if [len(side) for side in self._tokens] != self.lengths.sum(axis=0, dtype=np.int64).tolist():
+            raise ValueError("the tokens and their lengths do not agree")
 
     def __len__(self) -> int:
         return len(self.lengths)
