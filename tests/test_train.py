@@ -141,8 +141,8 @@ def test_a_full_disk_at_any_write_loses_nothing(corpus, tmp_path, monkeypatch):
 
     monkeypatch.setattr(run_folder.RunFolder, "writing", filling)
     diji.train(corpus[0], tmp_path / "whole", **options)
-    assert (writes := 100 - room) >= 10
-    for allowed in range(writes):
+    assert room <= 90
+    for allowed in range(100 - room):
         room = allowed
         with pytest.raises(DijiError, match=r"No space left on device.*the same command goes on"):
             diji.train(corpus[0], tmp_path / str(allowed), **options)

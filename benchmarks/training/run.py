@@ -116,9 +116,6 @@ class Benchmark:
         report(f"en-de, {model}", f"BLEU {scores.bleu:.1f}, chrF {scores.chrf:.1f}")
         self.run_diji(self.multi30k, "--init", model, "--minutes", MINUTES)
 
-    def lora(self):
-        self.run_diji(self.multi30k, "--init", "google-t5/t5-small", "--set", "lora_rank=16", "--minutes", MINUTES)
-
     def kills(self):
         """Each run is killed at a random moment of what an unbroken one takes, again and again until it ends."""
         options, chance = ("--steps", 1500), random.Random(0)
@@ -160,7 +157,7 @@ def tatoeba_jobs(table, folder):
 
 
 def main():
-    parts = ["speed", "quality", "tatoeba", "tuning", "lora", "kills"]
+    parts = ["speed", "quality", "tatoeba", "tuning", "kills"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True, help="a folder that holds multi30k/ and tatoeba/")
     parser.add_argument("--eole-python", type=Path, required=True, help="of an environment from eole-requirements.txt")

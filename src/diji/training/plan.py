@@ -23,6 +23,7 @@ PRODUCT_SHARE = 0.55
 """Of the hardware's rate for large products, what a training step reaches."""
 TUNING_RATE = 0.0015
 """Of the weights' size."""
+SUBWORD_DROPOUT_EPOCHS = 10
 LEAST_STEPS = 1500
 MAX_LENGTH = 1024
 
@@ -35,6 +36,8 @@ class Job:
     """On the target side."""
     product_rate: float
     on_cpu: bool
+    may_subdivide: bool = True
+    """Whether the longest sentence would fit the model with each of its pieces cut in two."""
 
 
 def vocabulary_size(survey: Survey) -> int:
@@ -60,12 +63,12 @@ def pick_model(
         ):
             config = larger
     epochs = _tokens(job, config, asked_recipe) / job.corpus_tokens
-    dropout = fixed.get("dropout", round(float(np.interp(math.log(epochs), np.log([4, 16, 200]), [0, 0.15, 0.3])), 2))
+    dropout = fixed.get("dropout", round(float(np.interp(math.log(epochs), np.log([4, 16, 200]), [0, 0.12, 0.3])), 2))
     return config.model_copy(update={"dropout": dropout})
 
 
 def pick_recipe(job: Job, config: ModelConfig, asked: Mapping[str, Any], weight_size: float | None) -> Recipe:
-    """`weight_size` is the usual root mean square of a trained model's matrices, which ranges tenfold among families."""
+    """`weight_size` is the usual root mean square of a trained model's matrices: it varies tenfold by family."""
     tokens = _tokens(job, config, asked)
     batch = asked.get("batch_tokens") or _batch_tokens(job, tokens, asked.get("steps"))
     picked: dict[str, Any] = {"batch_tokens": batch, "part_tokens": 1024 if job.on_cpu else 8192}
@@ -78,6 +81,8 @@ def pick_recipe(job: Job, config: ModelConfig, asked: Mapping[str, Any], weight_
     if weight_size is not None:
         rate = TUNING_RATE * max(weight_size, 0.01) * (10 if asked.get("lora_rank") else 1)
         picked |= {"optimizer": "adamw", "weight_decay": 0.0}
+    elif job.may_subdivide and tokens >= SUBWORD_DROPOUT_EPOCHS * job.corpus_tokens:
+        picked["subword_dropout"] = 0.05
     picked["learning_rate"] = float(f"{rate:.2g}")
     return make_recipe(**picked | dict(asked))
 

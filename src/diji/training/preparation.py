@@ -69,7 +69,8 @@ def prepare(
         raise DijiError(f"every pair has a side of more than {longest} tokens: give sentences, or raise {limit}")
 
     rate = hardware.product_rate() if request.checked.minutes else 0
-    job = plan.Job(int(pairs.lengths[:, 1].sum()) + len(pairs), rate, hardware.device == "cpu")
+    may_subdivide = 2 * int(pairs.lengths.max()) + SPECIAL_TOKENS <= asked["max_length"]
+    job = plan.Job(int(pairs.lengths[:, 1].sum()) + len(pairs), rate, hardware.device == "cpu", may_subdivide)
     config = config or plan.pick_model(job, len(text.tokenizer.vocabulary()), request.preset, asked, request.recipe)
     recipe = plan.pick_recipe(job, config, request.recipe, weight_size)
     _check_model(config)
