@@ -89,12 +89,11 @@ def pick_recipe(job: Job, config: ModelConfig, asked: Mapping[str, Any], weight_
 
 def _completed(settings: dict[str, Any]) -> ModelConfig:
     width = settings["d_model"]
-    d_k = next((d_k for d_k in (64, 32, 16) if width % d_k == 0 and width >= 4 * d_k), width)
-    gated = make_config(**settings).activation in GATED
-    hidden = (
-        {"d_ff": 32 * math.ceil(width / 12)} if gated and "ff_ratio" not in settings else {}
-    )  # 8/3, rounded for the kernels
-    return make_config(**{"heads": width // d_k} | hidden | settings)
+    d_k = next((d_k for d_k in (64 if width >= 256 else 32, 32, 16) if width % d_k == 0), width)
+    picked = {"heads": width // d_k}
+    if make_config(**settings).activation in GATED and "ff_ratio" not in settings:
+        picked["d_ff"] = 32 * math.ceil(width / 12)  # 8/3 of the width, rounded for the kernels
+    return make_config(**picked | settings)
 
 
 def _weights(config: ModelConfig) -> int:
