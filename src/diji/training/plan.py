@@ -21,7 +21,7 @@ WEIGHTS_PER_TOKEN = 12
 """and if it has no more weights than this for each target token in the corpus."""
 PRODUCT_SHARE = 0.55
 """Of the hardware's rate for large products, what a training step reaches."""
-TUNING_RATE = 0.0015
+TUNING_RATE = 0.002
 """Of the weights' size."""
 SUBWORD_DROPOUT_EPOCHS = 10
 LEAST_STEPS = 1500
