@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+DATA_FOLDER = $(or $(DATA),$(error set DATA to the folder that the benchmark's page in docs/ describes))
 
-.PHONY: demo test benchmark
+.PHONY: demo test benchmark training-benchmark
 
 demo: .venv/installed
 	$(BIN)/diji translate google-t5/t5-small --from en --to de \
@@ -15,7 +16,15 @@ test: .venv/installed-test
 	$(BIN)/pytest -q
 
 benchmark: .venv/installed-benchmark
-	$(BIN)/python benchmarks/run.py --data $(or $(DATA),$(error set DATA to the folder that docs/benchmarks.md describes))
+	$(BIN)/python benchmarks/run.py --data $(DATA_FOLDER)
+
+training-benchmark: .venv/installed .venv/eole/installed
+	$(BIN)/python benchmarks/training/run.py --data $(DATA_FOLDER) --eole-python .venv/eole/bin/python
+
+.venv/eole/installed: benchmarks/training/eole-requirements.txt
+	$(PYTHON) -m venv .venv/eole
+	.venv/eole/bin/python -m pip install --requirement $<
+	touch $@
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

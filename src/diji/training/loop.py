@@ -28,7 +28,7 @@ CHECKPOINT_SECONDS, CHECKPOINT_SHARE = 10, 0.01
 """Checkpoints are this far apart or, where they are slow, take this share of the time."""
 VALIDATION_SHARE = 0.15
 """With a time budget, a validation is left out if it would take more than this of the time since the last."""
-CLOSING_SECONDS = 1.0
+CLOSING_SECONDS = 1.5
 """For the last checkpoint, and for Python to exit."""
 
 
