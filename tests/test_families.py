@@ -14,7 +14,7 @@ from hub import DIRECTIONS, ENGLISH, Reference, edited
 import diji
 from diji import DijiError
 from diji.checkpoints.checkpoint import Checkpoint
-from diji.engines.choose import mean_divergence
+from diji.engines.trial import mean_divergence
 from diji.tasks.requests import encode
 
 TEXTS = [*ENGLISH, "  Two  spaces, a tab\tand 猫 {x} ", "Ünknown ½ “quotes” …"]

@@ -5,7 +5,7 @@ from hub import ENGLISH
 from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 
 import diji
-from diji.engines.choose import mean_divergence
+from diji.engines.trial import mean_divergence
 
 NAME, PREFIX = "google-t5/t5-small", "translate English to German: "
 

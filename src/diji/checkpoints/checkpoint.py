@@ -10,16 +10,23 @@ from diji.checkpoints.files import CONFIG, GENERATION_CONFIG, ModelFiles
 from diji.checkpoints.generation import search_defaults
 from diji.checkpoints.hub import FAMILIES, marian
 from diji.checkpoints.hub.family import Family, refuse_unless
+from diji.checkpoints.pooling import Pooling, read_pooling
 from diji.checkpoints.prompts import Prompts, TrainedPrompts
 from diji.checkpoints.run import BASE, TOKENIZER, WEIGHTS, RunConfig, read_run_config
 from diji.errors import DijiError
 from diji.models.config import ModelConfig
 from diji.storage import digest, source_digest
 from diji.text.subwords import SubwordTokenizer
-from diji.text.tokenizers import Tokenizer
+from diji.text.tokenizers import JsonTokenizer, Tokenizer
 
 if TYPE_CHECKING:
+    from diji.checkpoints.chat import ChatTemplate
     from diji.models.transformer import Transformer
+
+_USUAL_TOKENS = (("eos", "</s>"), ("eos", "<|endoftext|>"), ("mask", "<mask>"), ("mask", "[MASK]"), ("pad", "<pad>"))
+_TOKEN_IDS = ("decoder_start_token_id", "bos_token_id", "eos_token_id")
+_MAY_BE_NULL = ("sliding_window", "num_key_value_heads", "head_dim")
+"""For any other key, null stands for the default."""
 
 
 class Checkpoint:
@@ -29,6 +36,7 @@ class Checkpoint:
     tokenizer: Tokenizer
     prompts: Prompts
     start_token: int
+    """What a decoder reads first: after an encoder always, and else if its prompt is empty."""
     search_defaults: dict[str, Any]
     origin: "tuple[ModelFiles, Family] | None"
     """The Hugging Face checkpoint that this is, or was fine-tuned from."""
@@ -50,13 +58,19 @@ class Checkpoint:
         with _reading(f"the configuration of {name}"):
             refuse_unless(stored, {"quantization_config": None, "auto_map": None, "pruned_heads": {}})
             generation = files.json(GENERATION_CONFIG) or family.defaults | stored
-            stored = family.defaults | {key: value for key, value in stored.items() if value is not None}
-            self.config = family.config(stored)
-            ids = {
-                key: stored[key] for key in ("decoder_start_token_id", "eos_token_id") if generation.get(key) is None
+            stored = family.defaults | {
+                key: value for key, value in stored.items() if value is not None or key in _MAY_BE_NULL
             }
-            self.start_token = int((generation | ids)["decoder_start_token_id"])
-            self.search_defaults = search_defaults(generation | ids)
+            self.config = family.config(stored)
+            generation |= {key: stored.get(key) for key in _TOKEN_IDS if generation.get(key) is None}
+            if not self.config.encoder_layers:  # a decoder's limits count its prompt, and so say nothing of its output
+                generation |= {"max_length": None, "min_length": None}
+            self.search_defaults = search_defaults(generation)
+            if self.config.task == "translate":
+                self.start_token = int(generation["decoder_start_token_id"])
+            else:
+                starts = [generation["bos_token_id"], *self.search_defaults["end_tokens"], 0]
+                self.start_token = int(next(token for token in starts if token is not None))
         with _reading(f"the tokenizer of {name}"):
             text_family = marian.FAMILY if marian.has_tokenizer(files) else family
             self.tokenizer = text_family.tokenizer(files)
@@ -89,18 +103,54 @@ class Checkpoint:
         with _reading(f"the index of {self.files.name}'s weights"):
             return _weight_files(self.files)
 
-    def load_module(self, dtype: str = "float32") -> "Transformer":
+    @cached_property
+    def special_tokens(self) -> dict[str, str]:
+        """By the names that transformers gives them, such as `eos_token` and `mask_token`."""
+        files = self.origin[0] if self.origin else self.files
+        found = {f"{role}_token": token for role, token in _USUAL_TOKENS if self.tokenizer.id_of(token) is not None}
+        for key, token in (files.json("special_tokens_map.json") | files.json("tokenizer_config.json")).items():
+            if key.endswith("_token") and isinstance(
+                content := token.get("content") if isinstance(token, dict) else token, str
+            ):
+                found[key] = content
+        return found
+
+    @cached_property
+    def chat_template(self) -> "ChatTemplate | None":
+        from diji.checkpoints.chat import ChatTemplate
+
+        source = self.run and self.run.chat_template
+        if not source and self.origin:
+            with _reading(f"the chat template of {self.files.name}"):
+                source = _chat_template(self.origin[0])
+        if not source or not isinstance(self.tokenizer, JsonTokenizer):
+            return None
+        return ChatTemplate(source, self.tokenizer, self.special_tokens, self.files.name)
+
+    @cached_property
+    def pooling(self) -> Pooling:
+        with _reading(f"the sentence-transformers settings of {self.files.name}"):
+            return read_pooling(self.files)
+
+    def load_module(self, dtype: str = "float32", lazily: bool = False) -> "Transformer":
         from diji.checkpoints.weights import load_module, load_own_module
 
         if self.origin and not self.run:
-            return load_module(self.weight_files, self.origin[1], self.config, dtype)
-        return load_own_module(self.weight_files[0], self.config, dtype)
+            return load_module(self.weight_files, self.origin[1], self.config, dtype, lazily)
+        return load_own_module(self.weight_files[0], self.config, dtype, lazily)
 
     def fingerprint(self) -> str:
         """Changes whenever `load_module` could give something else."""
         states = [(str(path.resolve()), path.stat()) for path in self.weight_files]
         files = [(path, state.st_size, state.st_mtime_ns, state.st_ctime_ns) for path, state in states]
         return digest(files, self.config, source_digest("checkpoints", "models", "nn"))
+
+
+def _chat_template(files: ModelFiles) -> str | None:
+    if path := files.find("chat_template.jinja"):
+        return path.read_text(encoding="utf-8")
+    stored = files.json("tokenizer_config.json").get("chat_template")
+    return {one["name"]: one["template"] for one in stored}.get("default") if isinstance(stored, list) else stored
 
 
 def _weight_files(files: ModelFiles) -> list[Path]:

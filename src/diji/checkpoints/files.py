@@ -12,7 +12,7 @@ from diji.storage import cache_folder, digest, write_cached
 CONFIG, GENERATION_CONFIG = "config.json", "generation_config.json"
 TOKENIZER_FILES = """
 tokenizer_config.json tokenizer.json special_tokens_map.json added_tokens.json vocab.json target_vocab.json merges.txt
-spiece.model sentencepiece.bpe.model source.spm target.spm
+spiece.model sentencepiece.bpe.model source.spm target.spm vocab.txt tokenizer.model chat_template.jinja
 """
 MAX_JSON_BYTES = 64 << 20
 
@@ -41,16 +41,24 @@ class ModelFiles:
 
     def json(self, file: str, required: bool = False) -> dict[str, Any]:
         """Empty if there is no such file."""
+        return self._json(file, required, dict)
+
+    def json_list(self, file: str) -> list[Any]:
+        return self._json(file, False, list)
+
+    def _json(self, file: str, required: bool, kind: type) -> Any:
         if (path := self.require(file) if required else self.find(file)) is None:
-            return {}
+            return kind()
         if path.stat().st_size > MAX_JSON_BYTES:
             raise DijiError(f"{path} is larger than {MAX_JSON_BYTES >> 20} MB, which no model's is: check the file")
         try:
             content = json.loads(path.read_bytes())
         except (ValueError, RecursionError) as error:
             raise DijiError(f"{path} is not valid JSON ({error}): mend it, or download it again") from None
-        if not isinstance(content, dict):
-            raise DijiError(f"{path} does not hold a JSON object: mend it, or download it again")
+        if not isinstance(content, kind):
+            raise DijiError(
+                f"{path} does not hold a JSON {'object' if kind is dict else 'list'}: mend it, or download it again"
+            )
         return content
 
     def copy_all_but_weights(self, folder: Path) -> None:

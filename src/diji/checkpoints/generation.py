@@ -28,7 +28,8 @@ _ONLY_NEUTRAL = {
     "penalty_alpha": 0,
     "sequence_bias": [],
 }
-_ONLY_NEUTRAL_IN_SAMPLING = {"epsilon_cutoff": 0, "eta_cutoff": 0, "min_p": 0, "top_h": None, "typical_p": 1}
+_ONLY_NEUTRAL_IN_SAMPLING = {"epsilon_cutoff": 0, "eta_cutoff": 0, "top_h": None, "typical_p": 1}
+_SAMPLING = {"temperature": 1.0, "top_k": 50, "top_p": 1.0, "min_p": 0.0}
 _UNSET_MAX_LENGTH = 20
 """transformers' default, which older releases wrote into every configuration."""
 
@@ -44,6 +45,8 @@ def search_defaults(stored: Mapping[str, Any]) -> dict[str, Any]:
     if given.get("max_length", _UNSET_MAX_LENGTH) != _UNSET_MAX_LENGTH:
         found["max_new_tokens"] = given["max_length"] - 1
     found |= {ours: given[theirs] for theirs, ours in _RENAMED.items() if theirs in given}
+    if stops := given.get("stop_strings"):
+        found["stop"] = stops
     if "forced_bos_token_id" in given:
         found["forced_tokens"] = [given["forced_bos_token_id"]]
     if "forced_eos_token_id" in given:
@@ -54,7 +57,7 @@ def search_defaults(stored: Mapping[str, Any]) -> dict[str, Any]:
     found["banned_phrases"] = [words for words in bad_words if len(words) > 1]
     if given.get("do_sample"):
         refuse_unless(given, _ONLY_NEUTRAL_IN_SAMPLING)
-        found |= {key: given.get(key, usual) for key, usual in {"temperature": 1.0, "top_k": 50, "top_p": 1.0}.items()}
+        found |= {key: given.get(key, usual) for key, usual in _SAMPLING.items()}
     return found
 
 

@@ -27,6 +27,8 @@ class RunConfig(BaseModel):
     start_token: NonNegativeInt
     search: dict[str, Any]
     """Values for `SearchSettings`."""
+    chat_template: str | None = None
+    """If the model was taught to chat with another than its base's."""
     training: dict[str, Any]
     """What was asked for and what was picked. Running the model needs none of it."""
 

@@ -1,6 +1,7 @@
 """What every engine offers."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from typing import Protocol, TypeVar
 
 from diji.search.decoder import Decoder, Floats
@@ -25,6 +26,9 @@ class Engine(Protocol):
 
     def decoder(self, slots: int, width: int) -> Decoder:
         """A new pool of `slots` requests, each with up to `width` beams."""
+
+    def crowded(self) -> AbstractContextManager[None]:
+        """For while the caller runs `lanes` calls at once, each of which should then keep to its own thread."""
 
     def encode(self, sources: Sequences) -> list[Floats]:
         """The encoder's output for each source, `(length, d_model)`."""

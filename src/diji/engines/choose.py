@@ -10,8 +10,6 @@ import numpy as np
 
 from diji.engines.base import Engine, UnsupportedError
 from diji.errors import DijiError
-from diji.search.batch import Batch
-from diji.search.decoder import Floats
 from diji.search.settings import Request
 
 if TYPE_CHECKING:
@@ -21,10 +19,9 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 PRECISIONS = ("auto", "int8", "bfloat16", "float32")
-MAX_DIVERGENCE = 0.02
-"""`auto` leaves int8 if it strays further than this from float32 on the trial. Real models stay well inside."""
-MAX_PAIRED_DIVERGENCE = 0.0015
-"""The same, for leaving paired products, which have a bit less, for plain ones."""
+LIMITS = {(True, True): (0.02, 0.0015), (False, True): (0.008, 0.0), (True, False): (0.001, 0.0005)}
+"""By whether a model has an encoder and a decoder: how far int8 may stray from float32 on the trial before `auto`
+leaves it, and the same for leaving paired products, which have a bit less, for plain ones."""
 MAX_THREADS = 1024
 
 
@@ -37,7 +34,9 @@ class Source:
     """None keeps the packed weights out of the cache."""
     fingerprint: str
     trial: Callable[[], Request]
-    """A short, typical, greedy request, on which int8 is compared with float32."""
+    """A short, typical, greedy request, on which int8 is compared with float32. Its limit may be 0."""
+    load_lazily: Callable[[], "Transformer"] | None = None
+    """A float32 module that reads each weight when it is used, for a trial that takes one pass."""
 
 
 def open_engine(source: Source, device: str, precision: str, threads: int | None) -> Engine:
@@ -60,13 +59,6 @@ def check_threads(threads: int | None) -> None:
         raise DijiError(f"threads={threads} is impossible: give a number from 1 to {MAX_THREADS}")
 
 
-def mean_divergence(exact: Floats, approximate: Floats) -> float:
-    """The mean over rows of logits of KL(exact ‖ approximate), in nats."""
-    p, q = (logits - logits.max(axis=-1, keepdims=True) for logits in (exact, approximate))
-    p, q = (shifted - np.log(np.exp(shifted).sum(axis=-1, keepdims=True, dtype=np.float64)) for shifted in (p, q))
-    return float((np.exp(p) * (p - q)).sum(axis=-1).mean())
-
-
 def _int8_engine(source: Source, threads: int | None, checked: bool) -> Engine:
     from diji.engines.cpu.engine import CpuEngine
     from diji.engines.cpu.store import Store
@@ -78,47 +70,29 @@ def _int8_engine(source: Source, threads: int | None, checked: bool) -> Engine:
     else:
         log.info("packing the weights as int8, once")
         if store.write(recording := _record(source)):
-            recording = store.read() or recording  # with its tables mapped, and not all in memory
-    if checked and not _within(recording, MAX_DIVERGENCE):
-        raise UnsupportedError(
-            f"on a trial, its KL divergence from float32 was {recording.plan.divergence or np.nan:.3f}"
-        )
+            del recording  # the copy in the cache has its tables mapped, and two of a large model would not fit
+            recording = store.read() or _record(source)
+    if checked and not _within(recording, paired=False):
+        raise UnsupportedError(f"on a trial, it strayed from float32 by {recording.plan.divergence or np.nan:.4f}")
     return CpuEngine(recording, threads or cores())
 
 
 def _record(source: Source) -> "Recording":
     """Pack the model in the fastest form that passes the trial."""
-    recording = _tried(source, paired=True)
-    if recording.plan.paired and not _within(recording, MAX_PAIRED_DIVERGENCE):
+    from diji.engines.trial import Trial
+
+    trial = Trial(source.load_lazily() if source.load_lazily else source.load_module("float32"), source.trial())
+    config = trial.module.config
+    recording = trial.packed(paired=LIMITS[bool(config.encoder_layers), bool(config.decoder_layers)][1] > 0)
+    if recording.plan.paired and not _within(recording, paired=True):
         del recording
-        return _tried(source, paired=False)
+        return trial.packed(paired=False)
     return recording
 
 
-def _tried(source: Source, paired: bool) -> "Recording":
-    """A recording that says how far it strays from float32 on the model's own output."""
-    from diji.engines.cpu.engine import CpuEngine
-    from diji.engines.cpu.recorder import record, watching_inputs
-    from diji.engines.eager import EagerEngine
-
-    reference, trial = EagerEngine(source.load_module("float32")), source.trial()
-    batch = Batch(reference.decoder(1, 1), 1, 1)
-    [slot] = batch.join([trial])
-    while not (done := batch.step()):
-        pass
-    written = done[slot][0].tokens[:-1] if done[slot] else []
-    sequences = [trial.source] if trial.source else None, [[*trial.prompt, *written]]
-    with watching_inputs(reference.module) as usual_inputs:
-        [exact] = reference.score(*sequences)
-    recording = record(reference.module, paired, usual_inputs)
-    del reference, batch, usual_inputs  # the float weights go before the compiler needs memory
-    divergence = mean_divergence(exact, CpuEngine(recording).score(*sequences)[0])
-    recording.plan.divergence = divergence if np.isfinite(divergence) else None
-    return recording
-
-
-def _within(recording: "Recording", limit: float) -> bool:
-    return recording.plan.divergence is not None and recording.plan.divergence <= limit
+def _within(recording: "Recording", paired: bool) -> bool:
+    plan = recording.plan
+    return plan.divergence is not None and plan.divergence <= LIMITS[bool(plan.encoder), bool(plan.decoder)][paired]
 
 
 def _eager_engine(source: Source, device: str, dtype: str, threads: int | None) -> Engine:

@@ -1,7 +1,9 @@
 """The reference engine: the PyTorch module itself, at any precision and on any device."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
+from itertools import zip_longest
 
 import numpy as np
 import torch
@@ -12,7 +14,10 @@ from torch.nn.utils.rnn import pad_sequence
 from diji.engines.base import Sequences, present
 from diji.models.transformer import Stack, Transformer
 from diji.nn import KeysValues, KeyValueCache, Layout, attention_weights, fused_attend
-from diji.search.decoder import Candidates, Floats, Ints, Step
+from diji.search.decoder import Candidates, Earlier, Floats, Ints, Step
+
+PREFIX_TOKENS = 1024
+"""Read at a time, which bounds the attention masks."""
 
 
 class EagerEngine:
@@ -21,12 +26,14 @@ class EagerEngine:
 
     def __init__(self, module: Transformer, threads: int | None = None) -> None:
         self.module, self.threads = module.eval(), threads
-        self.device = module.output.weight.device
-        self.precision = str(module.output.weight.dtype).removeprefix("torch.")
+        weight = next(module.parameters())
+        self.device, self.precision = weight.device, str(weight.dtype).removeprefix("torch.")
+
+    def crowded(self) -> AbstractContextManager[None]:
+        return nullcontext()
 
     def decoder(self, slots: int, width: int) -> "EagerDecoder":
-        if self.threads:
-            torch.set_num_threads(self.threads)
+        self._use_threads()
         return EagerDecoder(self, present(self.module.decoder), slots, width)
 
     @torch.no_grad()
@@ -40,11 +47,16 @@ class EagerEngine:
         logits = self.module(source, self.padded(targets)[0] if targets else None, real)
         return [_array(rows[: len(tokens)]) for rows, tokens in zip(logits, targets or sources or [], strict=True)]
 
+    def _use_threads(self) -> None:
+        if self.threads and self.threads != torch.get_num_threads():
+            torch.set_num_threads(self.threads)
+
     def encoded(self, source: Tensor, real: Tensor) -> Tensor:
         return present(self.module.encoder)(source, Layout.of(source, real=real))
 
     def padded(self, sequences: Sequences) -> tuple[Tensor, Tensor]:
         """Token ids, and which of them are real."""
+        self._use_threads()
         tokens = pad_sequence([torch.tensor(ids) for ids in sequences], batch_first=True, padding_value=-1)
         return tokens.clamp(min=0).to(self.device), (tokens >= 0).to(self.device)
 
@@ -62,15 +74,30 @@ class EagerDecoder:
         self.attention: list[Tensor] | None = None
 
     @torch.no_grad()
-    def admit(self, slots: Sequence[int], sources: Sequences, prefixes: Sequences) -> None:
+    def admit(
+        self, slots: Sequence[int], sources: Sequences, prefixes: Sequences, earlier: Sequence[Earlier | None] = ()
+    ) -> None:
         # Sources within a factor of two in length go together, so that a long one pads no short one.
         for size in {len(source).bit_length() for source in sources} if self.memory else ():
             alike = [index for index, source in enumerate(sources) if len(source).bit_length() == size]
             self._remember([slots[index] for index in alike], [sources[index] for index in alike])
-        for slot, prefix in zip(slots, prefixes, strict=True):
-            if len(prefix):
-                self._read(slot, slot + 1, self._tensor(prefix).expand(self.width, -1))
-            self.lengths[slot] = len(prefix)
+        for slot, prefix, before in zip_longest(slots, prefixes, earlier):
+            if before and before.length:
+                self._restore(slot, before)
+            for start in range(self.lengths[slot], len(prefix), PREFIX_TOKENS):
+                self._read(slot, slot + 1, self._tensor(prefix[start : start + PREFIX_TOKENS]).expand(self.width, -1))
+                self.lengths[slot] = min(start + PREFIX_TOKENS, len(prefix))
+
+    def state(self, slot: int) -> list[KeysValues]:
+        own = slot * self.width, slice(None), slice(self.lengths[slot])
+        return [KeysValues(cache.keys[own].clone(), cache.values[own].clone()) for cache in self.caches]
+
+    def _restore(self, slot: int, earlier: Earlier) -> None:
+        _reserve(self.caches, (slot + 1) * self.width, earlier.length)
+        own = slice(slot * self.width, (slot + 1) * self.width), slice(None), slice(earlier.length)
+        for cache, (keys, values) in zip(self.caches, earlier.state, strict=True):
+            cache.keys[own], cache.values[own] = keys[own[1:]], values[own[1:]]
+        self.lengths[slot] = earlier.length
 
     @torch.no_grad()
     def step(self, step: Step) -> Candidates:

@@ -27,7 +27,7 @@ class ModelConfig(BaseModel):
     decoder_heads: Size | None = None
     kv_heads: Size | None = None
     d_k: Size | None = None
-    attention_bias: bool = False
+    attention_bias: bool | Literal["qkv"] = False
     attention_scale: PositiveFloat | None = None
     qk_norm: bool = False
     window: Size | None = None
@@ -45,11 +45,14 @@ class ModelConfig(BaseModel):
 
     positions: Literal["sinusoidal", "learned", "rotary", "relative", "none"] = "sinusoidal"
     position_offset: Count = 0
+    token_types: Count = 0
     sinusoid_interleaved: bool = True
     sinusoid_endpoint: bool = False
     rotary_base: PositiveFloat = 10000.0
     rotary_width: Size | None = None
     rotary_interleaved: bool = False
+    rotary_stretch: PositiveFloat = 1.0
+    rotary_ramp: tuple[PositiveFloat, PositiveFloat] | None = None
     relative_buckets: int = Field(32, ge=4, le=1 << 12)
     relative_reach: Size = 128
 
@@ -61,6 +64,20 @@ class ModelConfig(BaseModel):
     """The final linear layer uses the embedding table as its weights."""
     output_bias: bool = False
     output_scale: PositiveFloat = 1.0
+    head: Literal["plain", "masked", "classifier", "none"] = "plain"
+    """`masked` and `classifier` put BERT's hidden layer before the final one. With `none` the model only embeds."""
+    labels: tuple[str, ...] = ()
+    """A classifier's outputs, which it gives at the first token."""
+    exclusive_labels: bool = True
+    """Exactly one label fits a text. Otherwise each has a probability of its own."""
+    classifier_activation: Literal["tanh", "relu"] = "tanh"
+
+    @property
+    def task(self) -> str:
+        """The job that the model is shaped for."""
+        if self.decoder_layers:
+            return "translate" if self.encoder_layers else "generate"
+        return {"classifier": "classify", "none": "embed"}.get(self.head, "fill")
 
 
 def make_config(**settings: Any) -> ModelConfig:
@@ -72,12 +89,17 @@ def make_config(**settings: Any) -> ModelConfig:
 
 _BASE = {"d_model": 512, "heads": 8, "encoder_layers": 6, "decoder_layers": 6, "dropout": 0.1}
 _GATED = {"norm": "rms", "norm_placement": "pre", "activation": "swiglu", "ff_bias": False}
+_LEARNED = {"positions": "learned", "attention_bias": True, "scale_embeddings": False, "max_length": 512}
 PRESETS: dict[str, dict[str, Any]] = {
     "base": _BASE,
     "big": _BASE | {"d_model": 1024, "heads": 16, "dropout": 0.3},
     "modern": _GATED | {"positions": "rotary"},
     "t5": _GATED | {"positions": "relative", "relative_reach": 64},
     "marian": {"attention_bias": True, "activation": "swish", "sinusoid_interleaved": False},
+    "gpt": _LEARNED | {"encoder_layers": 0, "norm_placement": "pre", "activation": "gelu_tanh"},
+    "llama": _GATED | {"encoder_layers": 0, "positions": "rotary"},
+    "bert": _LEARNED
+    | {"decoder_layers": 0, "embedding_norm": True, "activation": "gelu", "head": "masked", "output_bias": True},
 }
 """Those that name no size get one from the trainer, or else the base model's."""
 

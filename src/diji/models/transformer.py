@@ -1,6 +1,7 @@
 """The encoder-decoder Transformer, and each of its halves alone."""
 
 import math
+from collections import OrderedDict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -23,6 +24,7 @@ from diji.nn import (
     fused_attend,
     make_norm,
 )
+from diji.nn.feedforward import GATED, PLAIN
 from diji.nn.positions import embedding_table
 
 
@@ -86,6 +88,8 @@ class Transformer(nn.Module):
         super().__init__()
         if not config.encoder_layers and not config.decoder_layers:
             raise DijiError("a model needs layers: set encoder_layers, decoder_layers or both above 0")
+        if (config.head == "classifier") != bool(config.labels):
+            raise DijiError('head="classifier" and labels go together: set both, or neither')
         self.config = config
         table = partial(embedding_table, width=config.d_model, std=config.d_model**-0.5)
         embedding = source_embedding = table(config.vocab_size)
@@ -93,9 +97,12 @@ class Transformer(nn.Module):
             source_embedding = table(config.source_vocab_size or config.vocab_size)
         self.encoder = Stack(config, source_embedding, decoder=False) if config.encoder_layers else None
         self.decoder = Stack(config, embedding, decoder=True) if config.decoder_layers else None
-        self.output = nn.Linear(config.d_model, config.vocab_size, config.output_bias)
-        if config.tie_output:
-            self.output.weight = embedding.weight
+        self.transform = _transform(config)
+        self.output: nn.Module = nn.Identity()
+        if config.head != "none":
+            self.output = nn.Linear(config.d_model, len(config.labels) or config.vocab_size, config.output_bias)
+            if config.tie_output and not config.labels:
+                self.output.weight = embedding.weight
 
     def forward(
         self, source: Tensor | None = None, target: Tensor | None = None, source_real: Tensor | None = None
@@ -116,7 +123,7 @@ class Transformer(nn.Module):
         return self.logits(x)
 
     def logits(self, x: Tensor) -> Tensor:
-        return self.output(x * self.config.output_scale)
+        return self.output(self.transform(x) * self.config.output_scale)
 
     def probabilities(
         self, source: Tensor | None = None, target: Tensor | None = None, source_real: Tensor | None = None
@@ -125,9 +132,24 @@ class Transformer(nn.Module):
         return self.forward(source, target, source_real).softmax(dim=-1)
 
 
+def _transform(config: ModelConfig) -> nn.Module:
+    """What BERT's heads do before their final linear layer."""
+    if config.head in ("plain", "none"):
+        return nn.Identity()
+    layers: dict[str, nn.Module] = {"linear": nn.Linear(config.d_model, config.d_model)}
+    if config.head == "masked":
+        layers["activation"] = PLAIN[GATED.get(config.activation, config.activation)]()
+        layers["norm"] = make_norm(config.norm, config.d_model, config.norm_eps)
+    else:
+        layers["activation"] = nn.Tanh() if config.classifier_activation == "tanh" else nn.ReLU()
+    return nn.Sequential(OrderedDict(layers))
+
+
 def _added_positions(config: ModelConfig) -> nn.Module | None:
     if config.positions == "learned":
-        return LearnedPositions(config.d_model, config.max_length, offset=config.position_offset)
+        return LearnedPositions(
+            config.d_model, config.max_length, offset=config.position_offset, types=config.token_types
+        )
     if config.positions == "sinusoidal":
         return SinusoidalPositions(
             config.d_model,
@@ -157,6 +179,8 @@ def _block(config: ModelConfig, heads: int, decoder: bool) -> Block:
             base=config.rotary_base,
             width=config.rotary_width,
             interleaved=config.rotary_interleaved,
+            stretch=config.rotary_stretch,
+            ramp=config.rotary_ramp,
         )
     d_ff = (decoder and config.decoder_d_ff) or config.d_ff
     return Block(

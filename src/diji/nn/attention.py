@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -55,7 +55,7 @@ class MultiHeadAttention(nn.Module):
     """Concat(head_1, …, head_h) W_O, where head_i = attend(x W_Q_i, memory W_K_i, memory W_V_i).
 
     `kv_heads` below `heads` shares each key and value head among a group of query heads. `scale` replaces 1/√d_k.
-    `qk_norm` names a norm for each head's queries and keys.
+    `qk_norm` names a norm for each head's queries and keys. `bias="qkv"` leaves the output without one.
     """
 
     def __init__(
@@ -65,7 +65,7 @@ class MultiHeadAttention(nn.Module):
         *,
         kv_heads: int | None = None,
         d_k: int | None = None,
-        bias: bool = True,
+        bias: bool | Literal["qkv"] = True,
         scale: float | None = None,
         rotary: RotaryPositions | None = None,
         qk_norm: str | None = None,
@@ -77,10 +77,10 @@ class MultiHeadAttention(nn.Module):
         self.heads, self.kv_heads, self.d_k = heads, kv_heads or heads, d_k or d_model // heads
         if heads % self.kv_heads:
             raise DijiError(f"kv_heads={kv_heads} does not divide heads={heads}: the groups must be equal")
-        self.query = nn.Linear(d_model, heads * self.d_k, bias)
-        self.key = nn.Linear(d_model, self.kv_heads * self.d_k, bias)
-        self.value = nn.Linear(d_model, self.kv_heads * self.d_k, bias)
-        self.output = nn.Linear(heads * self.d_k, d_model, bias)
+        self.query = nn.Linear(d_model, heads * self.d_k, bool(bias))
+        self.key = nn.Linear(d_model, self.kv_heads * self.d_k, bool(bias))
+        self.value = nn.Linear(d_model, self.kv_heads * self.d_k, bool(bias))
+        self.output = nn.Linear(heads * self.d_k, d_model, bias is True)
         self.query_norm = make_norm(qk_norm, self.d_k, norm_eps)
         self.key_norm = make_norm(qk_norm, self.d_k, norm_eps)
         self.scale, self.rotary = scale, rotary

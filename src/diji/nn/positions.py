@@ -35,14 +35,19 @@ class SinusoidalPositions(nn.Module):
 
 
 class LearnedPositions(nn.Module):
-    """One trained vector for each position, to add to the embeddings. The first `offset` rows go unused."""
+    """One trained vector for each position, to add to the embeddings. The first `offset` rows go unused.
 
-    def __init__(self, d_model: int, max_length: int, *, offset: int = 0) -> None:
+    BERT also adds a vector for the token's type, of `types`. All tokens of a single text have the first.
+    """
+
+    def __init__(self, d_model: int, max_length: int, *, offset: int = 0, types: int = 0) -> None:
         super().__init__()
         self.table, self.offset = embedding_table(max_length + offset, d_model, std=0.02), offset
+        self.types = embedding_table(types, d_model, std=0.02) if types else None
 
     def forward(self, positions: Tensor) -> Tensor:
-        return self.table(positions + self.offset)
+        vectors = self.table(positions + self.offset)
+        return vectors if self.types is None else vectors + self.types.weight[0]
 
 
 class RotaryPositions(nn.Module):
@@ -50,11 +55,24 @@ class RotaryPositions(nn.Module):
 
     The product of a turned query and a turned key then depends on their distance alone. The first `width` features
     turn, all by default. Feature i is paired with i + width/2 or, if `interleaved`, with its neighbour.
+
+    `stretch` makes every wave that much longer. With a `ramp`, as in Llama 3, only waves longer than its second length
+    are stretched in full, and those shorter than its first not at all.
     """
 
-    def __init__(self, d_k: int, *, base: float = 10000.0, width: int | None = None, interleaved: bool = False) -> None:
+    def __init__(
+        self,
+        d_k: int,
+        *,
+        base: float = 10000.0,
+        width: int | None = None,
+        interleaved: bool = False,
+        stretch: float = 1.0,
+        ramp: tuple[float, float] | None = None,
+    ) -> None:
         super().__init__()
         self.d_k, self.base, self.width, self.interleaved = d_k, base, width or d_k, interleaved
+        self.stretch, self.ramp = stretch, ramp
         if self.width % 2 or self.width > d_k:
             raise DijiError(f"rotary positions turn pairs, so they need an even width up to {d_k}, not {self.width}")
 
@@ -66,10 +84,16 @@ class RotaryPositions(nn.Module):
         first, second = turned.view(half, 2).T if self.interleaved else turned.view(2, half)
         partner, frequencies = features.clone(), torch.zeros(self.d_k, device=positions.device)
         partner[first], partner[second] = second, first
-        frequencies[second] = 1 / self.base ** (features[:half] / half)
+        frequencies[second] = self._stretched(1 / self.base ** (features[:half] / half))
         frequencies[first] = -frequencies[second]  # gives the sine its minus sign
         angles = positions[:, None, :, None] * frequencies
         return x * angles.cos().to(x.dtype) + x[..., partner] * angles.sin().to(x.dtype)
+
+    def _stretched(self, frequencies: Tensor) -> Tensor:
+        if self.ramp is None:
+            return frequencies / self.stretch
+        fast, slow = (2 * math.pi / length for length in self.ramp)
+        return torch.lerp(frequencies / self.stretch, frequencies, ((frequencies - slow) / (fast - slow)).clamp(0, 1))
 
 
 class RelativeBias(nn.Module):

@@ -2,11 +2,13 @@
 
 import heapq
 from collections.abc import Sequence
+from dataclasses import replace
+from os.path import commonprefix
 
 import numpy as np
 
 from diji.search.beams import Beams
-from diji.search.decoder import Decoder, Floats, Ints, Step
+from diji.search.decoder import Decoder, Earlier, Floats, Ints, Step
 from diji.search.rules import Group, Rules
 from diji.search.sampling import draw
 from diji.search.settings import Hypothesis, Request
@@ -30,7 +32,9 @@ class Batch:
             if request.settings.temperature:
                 self._random[slot] = np.random.default_rng(request.settings.seed)
         self._groups = []
-        self.decoder.admit(slots, [r.source for r in requests], [r.prompt[:-1] for r in requests])
+        self.decoder.admit(
+            slots, [r.source for r in requests], [r.prompt[:-1] for r in requests], list(map(_earlier, requests))
+        )
         return slots
 
     def leave(self, slots: Sequence[int]) -> None:
@@ -57,11 +61,26 @@ class Batch:
         parents, done = beams.advance(slots, tokens, log_probs, self._end_count)
         self.decoder.keep(slots, parents)
         results = {slot: beams.hypotheses(slot, self.requests[slot]) for slot in slots[done].tolist()}
+        for slot, request in self._watched.items():
+            if request.watch and (token := self._newest(slot, results)) is not None and request.watch(token):
+                results[slot] = [replace(one, truncated=False) for one in results.get(slot) or [beams.so_far(slot)]]
+        for slot, hypotheses in results.items():
+            if (request := self.requests[slot]).cache is not None and request.settings.beam == 1 and hypotheses:
+                request.cache.tokens = [*request.prompt, *hypotheses[0].tokens[:-1]]
+                request.cache.state = self.decoder.state(slot)
         if results:
             self.leave(list(results))
         return results
 
+    def _newest(self, slot: int, results: dict[int, list[Hypothesis]]) -> int | None:
+        return (
+            next((one.tokens[-1] for one in results[slot]), None)
+            if slot in results
+            else int(self.beams.newest[slot, 0])
+        )
+
     def _regroup(self) -> None:
+        self._watched = {slot: request for slot, request in self.requests.items() if request.watch}
         self._slots = np.array(sorted(self.requests))
         rows: dict[int, list[int]] = {}
         for row, slot in enumerate(self._slots.tolist()):
@@ -82,3 +101,12 @@ class Batch:
             token = draw(every, self.requests[slot].settings, random)
             log_probs[row] = -np.inf
             tokens[row, 0, 0], log_probs[row, 0, 0] = token, every[token]
+
+
+def _earlier(request: Request) -> Earlier | None:
+    """Empties the request's cache, since the state is about to change."""
+    if (cache := request.cache) is None or cache.state is None:
+        return None
+    earlier = Earlier(cache.state, len(commonprefix([list(cache.tokens), list(request.prompt[:-1])])))
+    cache.tokens, cache.state = (), None
+    return earlier

@@ -93,6 +93,12 @@ class Beams:
                 found.append(Hypothesis(tokens, score, truncated=forced or tokens[-1] not in settings.end_tokens))
         return found
 
+    def so_far(self, slot: int) -> Hypothesis:
+        """The best beam that is still running."""
+        start, written = int(self.prompt_length[slot]), int(self.written[slot])
+        score = float(self.scores[slot, 0]) / written ** float(self.length_penalty[slot])
+        return Hypothesis(self.history[slot, 0, start : start + written].tolist(), score, truncated=True)
+
     def _extended(self, column: Array, parents: Array, places: Array, tokens: Array) -> Array:
         history = self.history[column, parents]
         history[self.ranks[: len(column), None], self.ranks[: parents.shape[1]], places] = self._cast(tokens, "int32")

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -42,10 +42,23 @@ class Candidates:
     attention: Floats | None = None  # (n, width, layers, heads, longest source): the cross-attention weights
 
 
+class Earlier(NamedTuple):
+    """A `Decoder.state`, which a slot takes over in place of reading the first `length` tokens of its prefix."""
+
+    state: Any
+    length: int
+
+
 class Decoder(Protocol):
     """Used by one thread at a time."""
 
-    def admit(self, slots: Sequence[int], sources: Sequence[Sequence[int]], prefixes: Sequence[Sequence[int]]) -> None:
+    def admit(
+        self,
+        slots: Sequence[int],
+        sources: Sequence[Sequence[int]],
+        prefixes: Sequence[Sequence[int]],
+        earlier: Sequence[Earlier | None] = (),
+    ) -> None:
         """Start one beam in each slot, which has read its source and its prefix. Either may be empty."""
 
     def step(self, step: Step) -> Candidates:
@@ -53,6 +66,9 @@ class Decoder(Protocol):
 
     def keep(self, slots: Ints, parents: Ints) -> None:
         """From now on beam `b` of `slots[i]` continues the beam that was `parents[i, b]` in the last step."""
+
+    def state(self, slot: int) -> Any:
+        """What the slot's one beam has read, in a form that outlives the slot and the pool: see `Earlier`."""
 
     def release(self, slots: Sequence[int]) -> None:
         """Free these slots for other requests."""

@@ -1,15 +1,25 @@
 """What a request asks of the search, and what it gets back."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt, ValidationError, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    NonNegativeInt,
+    PositiveInt,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 
 from diji.errors import DijiError, describe_invalid
 
 MAX_BEAM = 128
 MAX_END_TOKENS = 8
+MAX_STOPS, MAX_STOP_LENGTH = 64, 1000
 
 
 class SearchSettings(BaseModel):
@@ -40,7 +50,16 @@ class SearchSettings(BaseModel):
     """Above 0, tokens are drawn at random."""
     top_k: NonNegativeInt = 0
     top_p: float = Field(1.0, gt=0, le=1)
+    min_p: float = Field(0.0, ge=0, le=1)
+    """Leave out tokens that are less likely than this share of the best."""
+    stop: tuple[Annotated[str, Field(min_length=1, max_length=MAX_STOP_LENGTH)], ...] = Field((), max_length=MAX_STOPS)
+    """Generated text ends before the first of these."""
     seed: NonNegativeInt | None = None
+
+    @field_validator("stop", mode="before")
+    @classmethod
+    def _one_or_many(cls, stop: Any) -> Any:
+        return (stop,) if isinstance(stop, str) else stop
 
     @model_validator(mode="after")
     def _agree(self) -> Self:
@@ -65,6 +84,15 @@ def make_settings(**values: Any) -> SearchSettings:
         raise DijiError(f"bad search setting: {describe_invalid(error)}") from None
 
 
+@dataclass
+class PromptCache:
+    """What a decoder had read when a request ended, so that the next need not read their common start again."""
+
+    tokens: Sequence[int] = ()
+    state: Any = None
+    """The engine's own. It serves one request at a time."""
+
+
 @dataclass(frozen=True)
 class Request:
     source: Sequence[int]
@@ -74,6 +102,10 @@ class Request:
     settings: SearchSettings
     limit: int
     """The most new tokens for this input."""
+    watch: Callable[[int], bool] | None = None
+    """With a beam of 1, sees each new token in the search's thread, and ends the output by returning true."""
+    cache: PromptCache | None = None
+    """With a beam of 1 and no source."""
 
 
 @dataclass(frozen=True)

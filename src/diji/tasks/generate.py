@@ -1,42 +1,121 @@
-"""Generation from a whole input: summaries, and answers to instructions."""
+"""Generation from a whole input: a prompt's continuation, a summary, or the answer to an instruction."""
 
-from collections.abc import Mapping, Sequence
+import queue
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from diji.checkpoints.checkpoint import Checkpoint
-from diji.search.scheduler import Scheduler
-from diji.tasks.requests import Output, check_text, encode, flags_of, make_request, settings_for
+from diji.errors import DijiError
+from diji.search.scheduler import Result, Scheduler
+from diji.search.settings import Hypothesis, Request, SearchSettings
+from diji.tasks.requests import Output, check_ids, check_text, encode, flags_of, make_request, settings_for
+from diji.text.streaming import TextStream, continuation
 
 LEAST_LIMIT = 256
 """A short instruction can have a long answer."""
 
 
-def generate(
-    checkpoint: Checkpoint, scheduler: Scheduler, prompts: Sequence[str], options: Mapping[str, Any]
-) -> list[Output]:
+class Generation:
+    """A request on its way. `output` waits for all of it; iterating gives its text piece by piece, as it is written.
+
+    Leaving the iteration early cancels it.
+    """
+
+    result: Result
+
+    def __init__(self, checkpoint: Checkpoint, request: Request, before: Sequence[int], streams: bool) -> None:
+        """The text goes on from the tokens `before`."""
+        self.checkpoint, self.before, settings = checkpoint, before, request.settings
+        self._text = TextStream(checkpoint.tokenizer, before, settings.stop)
+        self._pieces: queue.SimpleQueue[str | None] = queue.SimpleQueue()
+        # A beam's best hypothesis is not known until the end.
+        self.request = (
+            replace(request, watch=self._watch) if settings.beam == 1 and (streams or settings.stop) else request
+        )
+
+    @staticmethod
+    def start(scheduler: Scheduler, generations: Sequence["Generation"]) -> None:
+        results = scheduler.submit([generation.request for generation in generations])
+        for generation, result in zip(generations, results, strict=True):
+            generation.result = result
+            result.add_done_callback(lambda _, pieces=generation._pieces: pieces.put(None))  # type: ignore[misc]
+
+    def __iter__(self) -> Iterator[str]:
+        shown = 0
+        try:
+            for piece in iter(self._pieces.get, None):
+                shown += len(piece)
+                yield piece
+            if rest := self.output.text[shown:]:
+                yield rest
+        finally:
+            self.result.cancel()
+
+    @property
+    def output(self) -> Output:
+        best, *others = map(self._output, self.result.result())
+        return replace(best, alternatives=tuple(others))
+
+    def _watch(self, token: int) -> bool:
+        if token not in self.request.settings.end_tokens and (piece := self._text.add(token)):
+            self._pieces.put(piece)
+        return self._text.stopped
+
+    def _output(self, found: Hypothesis) -> Output:
+        settings, tokenizer = self.request.settings, self.checkpoint.tokenizer
+        written = found.tokens[: -1 if found.tokens[-1] in settings.end_tokens else None]
+        text, flags = (
+            continuation(tokenizer, self.before, written, settings.stop),
+            flags_of(self.checkpoint, self.request, found),
+        )
+        return Output(text, found.score, tuple(sorted(flags)), found.tokens)
+
+
+def begin(
+    checkpoint: Checkpoint,
+    scheduler: Scheduler,
+    prompts: Sequence[str],
+    options: Mapping[str, Any],
+    streams: bool = False,
+) -> list[Generation]:
     settings = settings_for(checkpoint, checkpoint.search_defaults, options)
     tagged = [checkpoint.prompts.typed_tag(check_text(prompt)) for prompt in prompts]
     framings = [
         checkpoint.prompts.for_translating(None, tag) if tag else checkpoint.prompts.for_generating()
         for tag, _ in tagged
     ]
-    sources = encode(checkpoint, framings, [text for _, text in tagged])
-    requests = [make_request(checkpoint, source, settings, LEAST_LIMIT) for source in sources]
-    results, outputs = scheduler.submit(requests), []
+    inputs = encode(checkpoint, framings, [text for _, text in tagged])
+    if checkpoint.config.encoder_layers:
+        generations = [
+            Generation(checkpoint, make_request(checkpoint, one, settings, LEAST_LIMIT), (), streams) for one in inputs
+        ]
+    else:
+        generations = [
+            Generation(checkpoint, continuing(checkpoint, one, settings, LEAST_LIMIT), one, streams) for one in inputs
+        ]
+    Generation.start(scheduler, generations)
+    return generations
+
+
+def generate(
+    checkpoint: Checkpoint, scheduler: Scheduler, prompts: Sequence[str], options: Mapping[str, Any]
+) -> list[Output]:
+    generations = begin(checkpoint, scheduler, prompts, options)
     try:
-        for request, result in zip(requests, results, strict=True):
-            best, *others = (
-                Output(
-                    checkpoint.tokenizer.decode(one.tokens),
-                    one.score,
-                    tuple(sorted(flags_of(checkpoint, request, one))),
-                    one.tokens,
-                )
-                for one in result.result()
-            )
-            outputs.append(replace(best, alternatives=tuple(others)))
+        return [generation.output for generation in generations]
     finally:
-        for result in results:
-            result.cancel()
-    return outputs
+        for generation in generations:
+            generation.result.cancel()
+
+
+def continuing(checkpoint: Checkpoint, prompt: list[int], settings: SearchSettings, usual_limit: int) -> Request:
+    """A request for a model with no encoder, whose prompt and output share its context."""
+    prompt, context = prompt or [checkpoint.start_token], checkpoint.config.max_length
+    if len(prompt) >= context:
+        raise DijiError(
+            f"a prompt of {len(prompt):,} tokens leaves no room in the model's context of {context:,}: shorten it"
+        )
+    check_ids(checkpoint, prompt)
+    limit = settings.max_new_tokens or max(usual_limit, settings.min_new_tokens + 16)
+    return Request([], prompt, settings, min(limit, context - len(prompt)))

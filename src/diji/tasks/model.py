@@ -1,36 +1,53 @@
 """`diji.load`, and the model that it returns."""
 
-from collections.abc import Callable, Iterable, Iterator
-from functools import cached_property
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, overload
+from typing import TYPE_CHECKING, Any, TypeVar, overload
+
+import numpy as np
 
 from diji.checkpoints.checkpoint import Checkpoint
 from diji.engines.base import Engine
 from diji.engines.choose import Source, open_engine
+from diji.errors import DijiError
+from diji.search.decoder import Floats
 from diji.search.scheduler import Scheduler
-from diji.search.settings import Request
+from diji.search.settings import Request, SearchSettings
+from diji.tasks import encoders
+from diji.tasks.encoders import Candidate, Classification
 from diji.tasks.evaluate import Scores, check_aligned, score
-from diji.tasks.generate import generate
-from diji.tasks.requests import Output, encode, make_request, many, settings_for
+from diji.tasks.generate import Generation, begin, generate
+from diji.tasks.requests import Output, check_ids, check_text, encode, make_request, many, settings_for
 from diji.tasks.translate import Translator
 
 if TYPE_CHECKING:
     from diji.models.transformer import Transformer
+    from diji.tasks.chat import Chat
+
+Result = TypeVar("Result")
 
 TRIAL_TEXT = (
     "The town council met on Tuesday to discuss the new bridge, which will cost 4.5 million euros. "
     "Several residents said that they had not been asked, but the mayor expects the work to begin in spring."
 )
 TRIAL_TOKENS = 48
+"""What a translator writes for it. Other models only read, and so get more to read."""
+MORE_TRIAL_TEXT = (
+    " The old bridge was built in 1887, when most goods still came up the river by boat, and it was never meant to carry"
+    ' lorries. "We have patched it every winter for twenty years," said one engineer, "and we cannot go on like that."\n\n'
+    "Water boils at a lower temperature on a mountain, because the air there presses on it less. That is why rice takes"
+    " longer to cook at high altitude. If you don't have a pressure cooker, add a little more water and wait ten minutes."
+)
 
 
 def load(model: str | Path, *, device: str = "auto", precision: str = "auto", threads: int | None = None) -> "Model":
     """Open a model by its name on the Hugging Face hub, or its folder."""
     checkpoint = Checkpoint(model)
-    source = Source(
-        checkpoint.load_module, checkpoint.files.folder, checkpoint.fingerprint(), lambda: _trial(checkpoint)
-    )
+    # A translator's trial writes token by token, and would read lazy weights again for each.
+    lazily = None if checkpoint.config.task == "translate" else partial(checkpoint.load_module, lazily=True)
+    folder, fingerprint = checkpoint.files.folder, checkpoint.fingerprint()
+    source = Source(checkpoint.load_module, folder, fingerprint, partial(_trial, checkpoint), lazily)
     return Model(checkpoint, open_engine(source, device, precision, threads))
 
 
@@ -83,6 +100,7 @@ class Model:
         `plain` is bare search, with no safeguards. `prefix` goes before each sentence, in place of the model's own way
         of naming the languages.
         """
+        self._check_can("translate")
         return Translator(self.checkpoint, self.scheduler, source, target, split, plain, prefix, search)
 
     @overload
@@ -90,8 +108,47 @@ class Model:
     @overload
     def generate(self, prompt: Iterable[str], **search: Any) -> list[Output]: ...
     def generate(self, prompt: str | Iterable[str], **search: Any) -> Output | list[Output]:
-        """Give the model its input whole, as for a summary or an instruction."""
+        """Continue a prompt or, with an encoder, answer it. Several prompts run together."""
+        self._check_can("generate", "translate")
         return _one_or_many(prompt, lambda prompts: generate(self.checkpoint, self.scheduler, list(prompts), search))
+
+    def stream(self, prompt: str, **search: Any) -> Generation:
+        """As `generate`. Iterate over the result for the text as it is written; its `output` then has the rest."""
+        self._check_can("generate", "translate")
+        return begin(self.checkpoint, self.scheduler, [prompt], search, streams=True)[0]
+
+    def chat(self, system: str | None = None, **search: Any) -> "Chat":
+        """A new conversation, in the model's own template."""
+        from diji.tasks.chat import Chat
+
+        self._check_can("generate")
+        first: list[Mapping[str, str]] = [] if system is None else [{"role": "system", "content": check_text(system)}]
+        return Chat(self.checkpoint, self.scheduler, first, search)
+
+    def embed(self, text: str | Iterable[str]) -> Floats:
+        """`(texts, width)`, or `(width,)` for a string. A text that is too long loses its end, with a warning."""
+        self._check_can("embed", "fill", "classify")
+        if isinstance(text, str):
+            return self.embed([text])[0]
+        groups = list(encoders.embed(self.checkpoint, self.engine, text))
+        return np.concatenate(groups) if groups else self.embed([""])[:0]
+
+    @overload
+    def classify(self, text: str) -> Classification: ...
+    @overload
+    def classify(self, text: Iterable[str]) -> list[Classification]: ...
+    def classify(self, text: str | Iterable[str]) -> Classification | list[Classification]:
+        self._check_can("classify")
+        return _one_or_many(text, lambda texts: list(encoders.classify(self.checkpoint, self.engine, texts)))
+
+    def fill(self, text: str, count: int = 5) -> list[list[Candidate]]:
+        """For each `[MASK]` or `<mask>` in the text, its likeliest tokens."""
+        self._check_can("fill")
+        return encoders.fill(self.checkpoint, self.engine, text, count)
+
+    def _check_can(self, job: str, *other_tasks: str) -> None:
+        if (task := self.config.task) not in (job, *other_tasks):
+            raise DijiError(f"{self.checkpoint.files.name} cannot {job}: it is a model for `diji {task}`")
 
     def evaluate(
         self,
@@ -112,11 +169,16 @@ class Model:
         return score(translations, references, target or self.checkpoint.prompts.only_target(source))
 
 
-def _one_or_many(given: str | Iterable[str], run: Callable[[Iterable[str]], list[Output]]) -> Output | list[Output]:
+def _one_or_many(given: str | Iterable[str], run: Callable[[Iterable[str]], list[Result]]) -> Result | list[Result]:
     return run(given) if isinstance(given, Iterable) and not isinstance(given, str | bytes) else run([given])[0]
 
 
 def _trial(checkpoint: Checkpoint) -> Request:
+    if checkpoint.config.task != "translate":
+        [tokens] = encode(checkpoint, [checkpoint.prompts.plain], [TRIAL_TEXT + MORE_TRIAL_TEXT])
+        check_ids(checkpoint, tokens := tokens[: checkpoint.config.max_length])
+        sides = ([], tokens) if checkpoint.config.decoder_layers else (tokens, [])
+        return Request(*sides, SearchSettings(), limit=0)
     framing, length = checkpoint.prompts.typical(), min(TRIAL_TOKENS, checkpoint.config.max_length - 1)
     [source] = encode(checkpoint, [framing], [TRIAL_TEXT])
     forced = framing.forced or checkpoint.search_defaults.get("forced_tokens")

@@ -72,21 +72,28 @@ def encode(checkpoint: Checkpoint, framings: Sequence[Framing], texts: Sequence[
     return [[*framing.before, *ids, *framing.after] for framing, ids in zip(framings, encoded, strict=True)]
 
 
+def check_ids(checkpoint: Checkpoint, tokens: Sequence[int]) -> None:
+    if max(tokens) >= (size := checkpoint.config.source_vocab_size or checkpoint.config.vocab_size):
+        raise DijiError(
+            f"the tokenizer gives token {max(tokens)}, but the model has {size}: they do not belong together"
+        )
+
+
 def make_request(checkpoint: Checkpoint, source: list[int], settings: SearchSettings, least_limit: int = 0) -> Request:
     config = checkpoint.config
     if len(source) > config.max_length:
         raise DijiError(
             f"an input of {len(source)} tokens is over the model's limit of {config.max_length}: shorten it"
         )
-    if max(source) >= (size := config.source_vocab_size or config.vocab_size):
-        raise DijiError(
-            f"the tokenizer gives token {max(source)}, but the model has {size}: they do not belong together"
-        )
+    check_ids(checkpoint, source)
     limit = settings.max_new_tokens or max(least_limit, 3 * len(source) + 16, settings.min_new_tokens + 16)
     return Request(source, [checkpoint.start_token], settings, min(limit, config.max_length - 1))
 
 
 def flags_of(checkpoint: Checkpoint, request: Request, hypothesis: Hypothesis) -> set[str]:
     unknown = checkpoint.tokenizer.unknown
-    found = {"truncated": hypothesis.truncated, "unknown": unknown in request.source or unknown in hypothesis.tokens}
+    found = {
+        "truncated": hypothesis.truncated,
+        "unknown": unknown in (*(request.source or request.prompt), *hypothesis.tokens),
+    }
     return {flag for flag, raised in found.items() if raised}

@@ -58,6 +58,8 @@ class Translator:
         self._framings: dict[str | None, Framing] = {}
         if prefix is not None:
             self._framings[target] = replace(checkpoint.prompts.for_generating(), prefix=prefix, source=source)
+        if options.get("stop"):
+            raise DijiError("stop strings would cut a translation short: leave them out, or use generate")
         self._numbers = itertools.count(1)
         self._settings: dict[tuple[int, ...], SearchSettings] = {}
         if target or not checkpoint.prompts.texts_may_name_target:

@@ -1,7 +1,10 @@
 """Text to token ids and back. Text that spells a special token, such as `</s>`, stays text."""
 
+import copy
 import re
+import secrets
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Protocol
 
@@ -31,7 +34,8 @@ class JsonTokenizer:
     """A tokenizer of the `tokenizers` library."""
 
     def __init__(self, backend: tokenizers.Tokenizer, tidy: bool = False) -> None:
-        self.backend, self.unknown = backend, backend.token_to_id("<unk>")
+        self.backend = backend
+        self.unknown = backend.token_to_id(getattr(backend.model, "unk_token", None) or "<unk>")
         self.tidy = tidy and not isinstance(backend.model, models.BPE)  # as in transformers
         backend.no_truncation()
         backend.no_padding()
@@ -48,6 +52,16 @@ class JsonTokenizer:
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
         return [encoding.ids for encoding in self.backend.encode_batch_fast(texts, add_special_tokens=False)]
 
+    def surroundings(self) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        """The special tokens that the model expects before a text, and after it."""
+        probe = self.backend.encode("a")
+        own = [index for index, sequence in enumerate(probe.sequence_ids) if sequence is not None]
+        return tuple(probe.ids[: own[0]]), tuple(probe.ids[own[-1] + 1 :])
+
+    @cached_property
+    def marking(self) -> "Marking":
+        return Marking(self.backend)
+
     def decode(self, ids: Sequence[int]) -> str:
         text: str = self.backend.decode(ids)
         return _tidied(text) if self.tidy else text
@@ -57,6 +71,36 @@ class JsonTokenizer:
 
     def id_of(self, token: str) -> int | None:
         return self.backend.token_to_id(token)
+
+
+class Marking:
+    """Encodes text in which some spellings of special tokens, such as a chat template's, are meant as those tokens.
+
+    Each has a stand-in that no text can spell. `swapped` makes the two change places, and `encode` reads a stand-in as
+    its token. So swap what is meant as text, put it among what is meant as tokens, and swap the whole.
+    """
+
+    def __init__(self, backend: tokenizers.Tokenizer) -> None:
+        special = {number: token for number, token in backend.get_added_tokens_decoder().items() if token.special}
+        key, self._backend = secrets.token_hex(8), copy.deepcopy(backend)
+        stand_ins = {number: f"\ue000{key}{number}\ue001" for number in special}
+        self._backend.encode_special_tokens = True
+        self._backend.add_tokens(
+            [
+                tokenizers.AddedToken(stand_ins[number], lstrip=token.lstrip, rstrip=token.rstrip, normalized=False)
+                for number, token in special.items()
+            ]
+        )
+        self._ids = {self._backend.token_to_id(text): number for number, text in stand_ins.items()}
+        self._swaps = {text: special[number].content for number, text in stand_ins.items()}
+        self._swaps |= {content: text for text, content in self._swaps.items()}
+        self._pattern = re.compile("|".join(map(re.escape, sorted(self._swaps, key=len, reverse=True))) or "(?!)")
+
+    def swapped(self, text: str) -> str:
+        return self._pattern.sub(lambda found: self._swaps[found[0]], text)
+
+    def encode(self, text: str) -> list[int]:
+        return [self._ids.get(number, number) for number in self._backend.encode(text, add_special_tokens=False).ids]
 
 
 class PieceTokenizer:

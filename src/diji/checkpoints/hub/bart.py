@@ -2,10 +2,8 @@
 
 from typing import Any
 
-import tokenizers
-from tokenizers import decoders, models, pre_tokenizers
-
 from diji.checkpoints.files import ModelFiles
+from diji.checkpoints.hub import common
 from diji.checkpoints.hub.family import (
     OUTPUT,
     SOURCE_EMBEDDING,
@@ -19,7 +17,7 @@ from diji.checkpoints.hub.family import (
 )
 from diji.checkpoints.prompts import Framing, Prompts
 from diji.models.config import ModelConfig, make_config
-from diji.text.tokenizers import JsonTokenizer, Tokenizer
+from diji.text.tokenizers import Tokenizer
 
 DEFAULTS = {
     "vocab_size": 50265,
@@ -68,9 +66,9 @@ SETTINGS = {
 
 
 def config_with(stored: Stored, **particular: Any) -> ModelConfig:
-    common = {ours: stored[theirs] for ours, theirs in SETTINGS.items()}
-    common |= {"attention_bias": True, "activation": activation("activation_function", stored["activation_function"])}
-    config = make_config(**common | particular)
+    shared = {ours: stored[theirs] for ours, theirs in SETTINGS.items()}
+    shared |= {"attention_bias": True, "activation": activation("activation_function", stored["activation_function"])}
+    config = make_config(**shared | particular)
     # Early files spelt out what is now fixed for each family.
     pre_norm, learned = config.norm_placement == "pre", config.positions == "learned"
     spelt_out = {
@@ -86,9 +84,9 @@ def config(stored: Stored) -> ModelConfig:
     return config_with(stored, positions="learned", position_offset=2, embedding_norm=True, output_bias=True)
 
 
-def stored(config: ModelConfig) -> dict[str, Any]:
+def stored(config: ModelConfig, architecture: str = "BartForConditionalGeneration") -> dict[str, Any]:
     settings = {theirs: getattr(config, ours) for ours, theirs in SETTINGS.items()}
-    return settings | {"activation_function": activation_name(config.activation)}
+    return settings | {"activation_function": activation_name(config.activation), "architectures": [architecture]}
 
 
 def names(config: ModelConfig) -> dict[str, str]:
@@ -99,21 +97,8 @@ def names(config: ModelConfig) -> dict[str, str]:
     found |= {OUTPUT: "lm_head.weight", "output.bias": "final_logits_bias"}
     for stack, layers in {"encoder": config.encoder_layers, "decoder": config.decoder_layers}.items():
         found |= {f"{stack}.{ours}": f"model.{stack}.{theirs}" for ours, theirs in STACK.items()}
-        for layer in range(layers):
-            found |= {f"{stack}.blocks.{layer}.{a}": f"model.{stack}.layers.{layer}.{b}" for a, b in BLOCK.items()}
+        found |= common.layer_names(stack, f"model.{stack}.layers", layers, BLOCK)
     return found
-
-
-def tokenizer(files: ModelFiles) -> Tokenizer:
-    if path := files.find("tokenizer.json"):
-        return JsonTokenizer(tokenizers.Tokenizer.from_file(str(path)))
-    backend = tokenizers.Tokenizer(
-        models.BPE.from_file(str(files.require("vocab.json")), str(files.require("merges.txt")))
-    )
-    spaced = bool(files.json("tokenizer_config.json").get("add_prefix_space"))
-    backend.pre_tokenizer, backend.decoder = pre_tokenizers.ByteLevel(add_prefix_space=spaced), decoders.ByteLevel()
-    backend.add_special_tokens(["<s>", "</s>", "<pad>", "<unk>", "<mask>"])
-    return JsonTokenizer(backend)
 
 
 def prompts(files: ModelFiles, _stored: Stored, tokenizer: Tokenizer) -> Prompts:
@@ -124,9 +109,8 @@ FAMILY = Family(
     DEFAULTS,
     config,
     stored,
-    "BartForConditionalGeneration",
     names,
-    tokenizer,
+    common.tokenizer,
     prompts,
     "model.shared.weight",
     "model.",

@@ -1,7 +1,7 @@
 """What diji must know of a family of checkpoints."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from diji.checkpoints.files import ModelFiles
@@ -25,6 +25,7 @@ _ACTIVATIONS = {
     "silu": "swish",
     "swish": "swish",
 }
+GATED = {"relu": "reglu", "gelu": "geglu", "gelu_tanh": "geglu_tanh", "swish": "swiglu"}
 
 
 @dataclass(frozen=True)
@@ -34,17 +35,20 @@ class Family:
     config: Callable[[Stored], ModelConfig]
     stored: Callable[[ModelConfig], dict[str, Any]]
     """The nearest config.json to an `explicit` configuration. Reading it back shows what the family cannot say."""
-    architecture: str
-    """The class in transformers."""
     names: Callable[[ModelConfig], dict[str, str]]
     """From diji's name for a module or parameter to the checkpoint's. It is one to one, so it reads both ways."""
     tokenizer: Callable[[ModelFiles], Tokenizer]
     prompts: Callable[[ModelFiles, Stored, Tokenizer], Prompts]
-    shared_embedding: str
+    shared_embedding: str | None = None
+    """Where the family keeps the table of both stacks."""
     prefix: str = ""
     """Starts most names, except in a checkpoint that was saved without its output layer."""
     redundant: tuple[str, ...] = ()
     """Endings of the names of stored tensors that play no part."""
+    fused: Mapping[str, int] = field(default_factory=dict)
+    """Layers that hold this many of diji's, one above the other. `names` adds .0, .1 and so on to them."""
+    transposed: tuple[str, ...] = ()
+    """Layers whose matrix is stored as (inputs, outputs)."""
 
 
 def refuse_unless(stored: Stored, supported: Stored) -> None:
@@ -62,6 +66,10 @@ def activation(key: str, name: str) -> str:
 def activation_name(function: str) -> str:
     """transformers' name. A gated form has none, and gets one that will not read back as it."""
     return next((theirs for theirs, ours in _ACTIVATIONS.items() if ours == function), "relu")
+
+
+def ungated(function: str) -> str:
+    return next((plain for plain, gated in GATED.items() if gated == function), function)
 
 
 def special(tokenizer: Tokenizer, token: str) -> tuple[int]:

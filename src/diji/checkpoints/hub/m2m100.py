@@ -25,7 +25,8 @@ def config(stored: Stored) -> ModelConfig:
 
 
 def stored(config: ModelConfig) -> dict[str, Any]:
-    return bart.stored(config) | {"pad_token_id": 1}  # which takes no position, so it must be a token that never occurs
+    # The padding token takes no position, so it must be one that never occurs.
+    return bart.stored(config, "M2M100ForConditionalGeneration") | {"pad_token_id": 1}
 
 
 def tokenizer(files: ModelFiles) -> Tokenizer:
@@ -54,7 +55,6 @@ FAMILY = replace(
     defaults=bart.DEFAULTS | DEFAULTS,
     config=config,
     stored=stored,
-    architecture="M2M100ForConditionalGeneration",
     tokenizer=tokenizer,
     prompts=prompts,
     redundant=("embed_positions.weights", "embed_positions._float_tensor", ".version"),

@@ -28,7 +28,7 @@ def config(stored: Stored) -> ModelConfig:
 
 def stored(config: ModelConfig) -> dict[str, Any]:
     sizes = {"vocab_size": config.source_vocab_size or config.vocab_size, "decoder_vocab_size": config.vocab_size}
-    return bart.stored(config) | sizes | {"share_encoder_decoder_embeddings": config.share_embeddings}
+    return bart.stored(config, "MarianMTModel") | sizes | {"share_encoder_decoder_embeddings": config.share_embeddings}
 
 
 def has_tokenizer(files: ModelFiles) -> bool:
@@ -64,7 +64,6 @@ FAMILY = replace(
     defaults=bart.DEFAULTS | DEFAULTS,
     config=config,
     stored=stored,
-    architecture="MarianMTModel",
     tokenizer=tokenizer,
     prompts=prompts,
 )

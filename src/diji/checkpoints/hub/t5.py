@@ -8,6 +8,7 @@ from tokenizers import models, pre_tokenizers
 
 from diji.checkpoints.files import ModelFiles
 from diji.checkpoints.hub.family import (
+    GATED,
     OUTPUT,
     SOURCE_EMBEDDING,
     TARGET_EMBEDDING,
@@ -17,6 +18,7 @@ from diji.checkpoints.hub.family import (
     activation_name,
     special,
     tidies,
+    ungated,
 )
 from diji.checkpoints.prompts import Framing, PrefixPrompts, Prompts
 from diji.errors import DijiError
@@ -39,7 +41,6 @@ DEFAULTS = {
     "decoder_start_token_id": 0,
     "eos_token_id": 1,
 }
-GATED = {"relu": "reglu", "gelu": "geglu", "gelu_tanh": "geglu_tanh", "swish": "swiglu"}
 SETTINGS = {
     "vocab_size": "vocab_size",
     "d_model": "d_model",
@@ -74,13 +75,11 @@ def config(stored: Stored) -> ModelConfig:
 
 
 def stored(config: ModelConfig) -> dict[str, Any]:
-    function = next((plain for plain, gated in GATED.items() if gated == config.activation), None)
-    named = "gelu_python" if function == "gelu" else activation_name(function or config.activation)  # see `config`
+    function = ungated(config.activation)
+    named = "gelu_python" if function == "gelu" else activation_name(function)  # "gated-gelu" means the tanh form
     settings = {theirs: getattr(config, ours) for ours, theirs in SETTINGS.items()}
-    return settings | {
-        "num_decoder_layers": config.decoder_layers,
-        "feed_forward_proj": "gated-" * bool(function) + named,
-    }
+    settings["feed_forward_proj"] = named if function == config.activation else f"gated-{named}"
+    return settings | {"num_decoder_layers": config.decoder_layers, "architectures": ["T5ForConditionalGeneration"]}
 
 
 def names(config: ModelConfig) -> dict[str, str]:
@@ -133,7 +132,6 @@ FAMILY = Family(
     DEFAULTS,
     config,
     stored,
-    "T5ForConditionalGeneration",
     names,
     tokenizer,
     prompts,

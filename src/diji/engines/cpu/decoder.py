@@ -1,6 +1,7 @@
 """The CPU engine's pool of slots."""
 
 from collections.abc import Sequence
+from itertools import zip_longest
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,11 +15,14 @@ from diji.engines.cpu.kernels.target import LANES
 from diji.engines.cpu.memory import address
 from diji.engines.cpu.pages import PageList
 from diji.engines.cpu.runner import Rows, Stage
-from diji.search.decoder import Candidates, Ints, Step
+from diji.search.decoder import Candidates, Earlier, Ints, Step
 from diji.search.settings import MAX_BEAM
 
 if TYPE_CHECKING:
     from diji.engines.cpu.engine import CpuEngine
+
+PREFIX_TOKENS = 256
+"""Of a prompt, read at a time, so that their activations stay in the processor's cache."""
 
 
 class CpuDecoder:
@@ -53,16 +57,28 @@ class CpuDecoder:
         self._growth_address = address(self._growth)
         self._prepare_results(best=1)
 
-    def admit(self, slots: Sequence[int], sources: Sequences, prefixes: Sequences) -> None:
+    def admit(
+        self, slots: Sequence[int], sources: Sequences, prefixes: Sequences, earlier: Sequence[Earlier | None] = ()
+    ) -> None:
         if len({slot for slot in slots if 0 <= slot < len(self.table)} - self.own.keys()) != len(slots):
             raise ValueError("only free slots can admit a request")
         self.runner.batches.add(self)
-        own = [PageList(self.stage.pages, len(prefix) + self.width) for prefix in prefixes]
+        starts = [before or Earlier(PageList(self.stage.pages, 0), 0) for _, before in zip_longest(slots, earlier)]
+        own = [start.state for start in starts]
+        for start, prefix in zip(starts, prefixes, strict=True):
+            if start.state.pool is not self.stage.pages or not 0 <= start.length <= min(
+                len(prefix), start.state.capacity
+            ):
+                raise ValueError("a slot can take over only this engine's state, for a part of its prefix")
+            start.state.reserve(len(prefix) + self.width)
         memory = self.engine.remember(sources)
         places = self.engine.places(memory, sources) or [(0, 0)] * len(slots)
-        if reading := [i for i, prefix in enumerate(prefixes) if len(prefix)]:
-            picked = [prefixes[i] for i in reading], [own[i] for i in reading], [places[i] for i in reading]
-            self.runner.replay(self.stage, self.runner.sequences(self.stage, *picked), tail=False)
+        read = [start.length for start in starts]
+        while reading := [i for i, prefix in enumerate(prefixes) if read[i] < len(prefix)]:
+            parts = [prefixes[i][read[i] : read[i] + PREFIX_TOKENS] for i in reading]
+            picked = [own[i] for i in reading], [places[i] for i in reading], [read[i] for i in reading]
+            self.runner.replay(self.stage, self.runner.sequences(self.stage, parts, *picked), tail=False)
+            read = [count + PREFIX_TOKENS for count in read]
         self.memory.update(zip(slots, memory, strict=False))
         for slot, pages, place, prefix in zip(slots, own, places, prefixes, strict=True):
             self.own[slot] = pages
@@ -104,6 +120,9 @@ class CpuDecoder:
 
     def keep(self, slots: Ints, parents: Ints) -> None:
         self.parents[slots] = parents
+
+    def state(self, slot: int) -> PageList:
+        return self.own[slot]
 
     def release(self, slots: Sequence[int]) -> None:
         for slot in slots:

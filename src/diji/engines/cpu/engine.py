@@ -1,5 +1,8 @@
 """The int8 CPU engine."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import numpy as np
 
 from diji.engines.base import Sequences, present
@@ -25,6 +28,14 @@ class CpuEngine:
     def decoder(self, slots: int, width: int) -> CpuDecoder:
         return CpuDecoder(self, present(self._decoder), slots, width)
 
+    @contextmanager
+    def crowded(self) -> Iterator[None]:
+        self.runner.crowds.append(None)
+        try:
+            yield
+        finally:
+            self.runner.crowds.pop()
+
     def encode(self, sources: Sequences) -> list[Floats]:
         rows = self._rows(stage := present(self._encoder), sources, [])
         hidden = np.empty((rows.count, self.plan.d_model), np.float32)
@@ -32,6 +43,8 @@ class CpuEngine:
         return _split(hidden, sources)
 
     def score(self, sources: Sequences | None, targets: Sequences | None) -> list[Floats]:
+        if not self.plan.vocabulary:
+            raise TypeError("the model has no final layer, and so no logits")
         stage, sequences = (self._decoder, targets or []) if self._decoder else (present(self._encoder), sources or [])
         memory = self.remember(sources or [])
         rows = self._rows(stage, sequences, self.places(memory, sources or []))

@@ -247,6 +247,7 @@ _RECORDERS: dict[Any, Callable[..., Symbol]] = {
     functional.layer_norm: _norm(centre=True),
     functional.rms_norm: _norm(centre=False),
     functional.relu: lambda x, inplace=False: _activation(x, isa.RELU),
+    torch.tanh: lambda x: _activation(x, isa.TANH),
     functional.silu: lambda x, inplace=False: _activation(x, isa.SWISH),
     functional.gelu: lambda x, approximate="none": _activation(x, isa.GELU if approximate == "none" else isa.GELU_TANH),
     functional.dropout: _dropout,

@@ -18,7 +18,7 @@ from diji.engines.cpu.graph import Node
 from diji.engines.cpu.kernels import instructions as isa
 from diji.engines.cpu.kernels.instructions import NONE, UNSEEN, padded
 from diji.engines.cpu.kernels.target import LANES
-from diji.engines.cpu.packing import Blob, add_panels, balance_for, widened
+from diji.engines.cpu.packing import Blob, add_panels, balance_for, in_parts, widened
 from diji.engines.cpu.program import Cache, Program
 
 
@@ -46,10 +46,11 @@ class Constants:
 
     def table(self, table: Tensor) -> int:
         for known, offset in self._tables:
-            if known is table or known.equal(table):
+            if known is table or (known.shape == table.shape and known.equal(table)):
                 return offset
-        self._tables.append((table, self.tables.add(table.float())))
-        return self._tables[-1][1]
+        offsets = [self.tables.add(rows.float(), aligned=not index) for index, rows in enumerate(in_parts(table))]
+        self._tables.append((table, offsets[0]))
+        return offsets[0]
 
     def vector(self, values: Tensor) -> int:
         return self.weights.add(widened(values))

@@ -1,6 +1,6 @@
 """Weights in the form that the kernels read."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -38,6 +38,11 @@ class Blob:
         return joined
 
 
+def in_parts(matrix: Tensor, rows: int = PACKED_COLUMNS) -> Iterator[Tensor]:
+    """A matrix that is still in its file is then never in memory whole."""
+    return (matrix[start : start + rows] for start in range(0, len(matrix), rows))
+
+
 def widened(tensor: Tensor) -> Tensor:
     """Zeros after the last axis, up to whole blocks."""
     return functional.pad(tensor, (0, -tensor.shape[-1] % BLOCK))
@@ -57,7 +62,8 @@ def balance_for(weights: Sequence[Tensor], input_sizes: Tensor) -> Tensor:
     those is least when each feature is as large on one side as on the other. The random signs keep a mean that all
     features share, as after a ReLU, from gathering in one output of the rotation.
     """
-    weight_sizes = torch.stack([weight.norm(dim=0, dtype=torch.float32) for weight in weights]).norm(dim=0)
+    parts = (part for weight in weights for part in in_parts(weight, 1 << 16))
+    weight_sizes = torch.stack([part.norm(dim=0, dtype=torch.float32) for part in parts]).norm(dim=0)
     balance = (_relative(weight_sizes) / _relative(input_sizes)).sqrt()
     signs = np.random.default_rng(0).choice(np.array([-1, 1], np.float32), len(balance))
     return balance * torch.from_numpy(signs)
@@ -76,7 +82,7 @@ def add_panels(
     """
     offsets, rotation = [], hadamard() / BLOCK
     for start in range(0, len(weight), PACKED_COLUMNS):
-        columns = widened(weight[start : start + PACKED_COLUMNS].float() / balance)
+        columns = widened(weight[start : start + PACKED_COLUMNS].float().contiguous() / balance)
         biases = torch.zeros(len(columns)) if bias is None else bias[start : start + PACKED_COLUMNS].float()
         columns = functional.pad(columns, (0, 0, 0, -len(columns) % BLOCK))
         rotated = (columns.view(-1, BLOCK) @ rotation).view_as(columns)

@@ -39,6 +39,7 @@ class Plan(BaseModel):
     decoder: Program | None
     d_model: int
     vocabulary: int
+    """The logits for each token: a classifier's labels, and 0 for a model that only embeds."""
     max_length: int
     paired: bool = False
     divergence: float | None = None

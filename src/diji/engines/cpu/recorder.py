@@ -52,7 +52,7 @@ def record(module: Transformer, paired: bool = False, usual_inputs: Mapping[Tens
         encoder=encoder,
         decoder=decoder,
         d_model=config.d_model,
-        vocabulary=config.vocab_size,
+        vocabulary=module.output.out_features if isinstance(module.output, nn.Linear) else 0,
         max_length=config.max_length,
         paired=constants.paired,
     )
@@ -70,7 +70,7 @@ def _program(module: Transformer, stack: Stack, constants: Constants) -> Program
         if stack is module.encoder and module.decoder:
             for layer, projected in enumerate(module.decoder.project(hidden)):
                 graph.remember(layer, projected)
-        else:
+        elif isinstance(module.output, nn.Linear):
             logits: Any = module.logits(hidden)
             if not isinstance(head := logits.plain(), Linear):
                 raise UnsupportedError("arithmetic on the logits")

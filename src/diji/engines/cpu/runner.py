@@ -1,6 +1,7 @@
 """Runs a recording's programs. Every index is checked here, because the kernels check none."""
 
 import weakref
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -54,26 +55,34 @@ class Runner:
         self.team, self.workspaces = Team(self.enter, threads), Workspaces()
         self.batches: weakref.WeakSet[object] = weakref.WeakSet()
         """The pools that hold requests. The team helps only while there is no more than one."""
+        self.crowds: list[None] = []
+        """An item for each caller that keeps all lanes busy by itself. The team leaves those alone, too."""
         self._weights, self._tables = address(recording.weights), address(recording.tables)
 
     def check_length(self, length: int) -> None:
         if not 0 < length <= self.plan.max_length:
             raise DijiError(f"a sequence of {length} tokens: the model takes from 1 to {self.plan.max_length}")
 
-    def sequences(self, stage: Stage, sequences: Sequences, own: list[PageList], memory: list[tuple[int, int]]) -> Rows:
-        """Whole sequences from position 0. `memory` has the address of each one's source pages, and their entries."""
-        runs, first = [], 0
-        for sequence, pages, (memory_pages, memory_entries) in zip(sequences, own, memory, strict=True):
+    def sequences(
+        self,
+        stage: Stage,
+        sequences: Sequences,
+        own: list[PageList],
+        memory: list[tuple[int, int]],
+        starts: Sequence[int] = (),
+    ) -> Rows:
+        """Tokens from the positions `starts`, or else from 0. `memory` has each one's source pages, and their entries."""
+        runs, first, spans = [], 0, []
+        for sequence, pages, source, start in zip(sequences, own, memory, starts or [0] * len(own), strict=True):
             self.check_length(len(sequence))
-            pages.reserve(len(sequence))
-            runs.append((first, len(sequence), False, pages.address, len(sequence), memory_pages, memory_entries))
+            self.check_length(end := start + len(sequence))
+            pages.reserve(end)
+            runs.append((first, len(sequence), False, pages.address, end, *source))
+            spans.append(np.arange(start, end))
             first += len(sequence)
         tokens = np.concatenate(sequences, dtype=np.int64)
         stage.check(tokens)
-        positions, table = (
-            np.concatenate([np.arange(len(sequence)) for sequence in sequences]),
-            np.array(runs, np.int64),
-        )
+        positions, table = np.concatenate(spans), np.array(runs, np.int64)
         longest = max(max(run[4], run[6]) for run in runs)
         places = (address(tokens), address(positions), address(positions), address(table))
         return Rows(first, *places, len(runs), longest, owner=(tokens, positions, table, own))
@@ -99,7 +108,7 @@ class Runner:
         with self.workspaces.borrow(activations + threads * scratch + findings) as (block, start):
             record = np.empty(len(Frame._fields) + len(Selection._fields), np.int64)
             frame_address = address(record)
-            helped = len(self.batches) <= 1 and self.team.join()
+            helped = len(self.batches) <= 1 and not self.crowds and self.team.join()
             record[:] = Frame(
                 instructions=stage.code,
                 instruction_count=stage.length if tail else program.stack_length,

@@ -15,6 +15,7 @@ from diji.engines.cpu.kernels.instructions import (
     PAIRED_ACTIVATIONS,
     RELU,
     SCALE,
+    TANH,
     Elementwise,
     Lookup,
     Normalise,
@@ -84,6 +85,9 @@ def elementwise(op: Elementwise, row: int) -> None:
     elif op.function == SCALE:
         for i in range(0, op.width, LANES):
             store(target, i, load(source, i) * op.factor)
+    elif op.function == TANH:
+        for i in range(0, op.width, LANES):
+            store(target, i, tanh(load(source, i)))
     else:
         a, b, c = sigmoid_terms(op.function)
         for i in range(0, op.width, LANES):
@@ -107,6 +111,11 @@ def inverse_sigmoid(x: Vector, a: float, b: float, c: float) -> Vector:
     square = minimum(x * x, splat(50.0))
     negated = x * fma(fma(square, splat(-c), splat(-b)), square, splat(-a))
     return exp(minimum(negated, splat(40.0))) + 1.0
+
+
+@kernel
+def tanh(x: Vector) -> Vector:
+    return 2.0 / inverse_sigmoid(x, 2.0, 0.0, 0.0) - 1.0
 
 
 @kernel

@@ -2,8 +2,8 @@
 
 import math
 
-from diji.engines.cpu.kernels.instructions import ADD, MULTIPLY, NONE, RELU, SCALE
-from diji.engines.cpu.kernels.rows import inverse_sigmoid, sigmoid_terms
+from diji.engines.cpu.kernels.instructions import ADD, MULTIPLY, NONE, RELU, SCALE, TANH
+from diji.engines.cpu.kernels.rows import inverse_sigmoid, sigmoid_terms, tanh
 from diji.engines.cpu.kernels.target import LANES
 from diji.engines.cpu.kernels.vectors import (
     exp,
@@ -72,6 +72,10 @@ def elementwise(op: Elementwise, frame: Frame) -> None:
             for i in range(0, op.width, LANES):
                 x = get(source, row, i)
                 put(target, row, i, where(x > zero, x if op.other == NONE else get(other, row, i), zero))
+        elif op.function == TANH:
+            for i in range(0, op.width, LANES):
+                y = tanh(get(source, row, i))
+                put(target, row, i, y if op.other == NONE else (1.0 - y * y) * get(other, row, i))
         else:
             for i in range(0, op.width, LANES):
                 x = get(source, row, i)

@@ -1,0 +1,53 @@
+"""A conversation, in which each turn reads only what is new."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+from diji.checkpoints.chat import Message, checked_messages
+from diji.checkpoints.checkpoint import Checkpoint
+from diji.errors import DijiError
+from diji.search.scheduler import Scheduler
+from diji.search.settings import PromptCache
+from diji.tasks.generate import Generation, continuing
+from diji.tasks.requests import Output, check_text, settings_for
+
+USUAL_LIMIT = 2048
+
+
+class Chat:
+    """`messages` is the conversation so far, and may be edited. Use a chat from one thread at a time."""
+
+    def __init__(
+        self, checkpoint: Checkpoint, scheduler: Scheduler, messages: list[Message], options: Mapping[str, Any]
+    ) -> None:
+        if (template := checkpoint.chat_template) is None:
+            raise DijiError(
+                f"{checkpoint.files.name} has no chat template: use `diji generate`, or a model that was taught to chat"
+            )
+        self.checkpoint, self.scheduler, self.template, self.messages = checkpoint, scheduler, template, messages
+        # Some checkpoints name the token that ends a turn in their tokenizer alone.
+        turn_end = checkpoint.tokenizer.id_of(checkpoint.special_tokens.get("eos_token", ""))
+        ends = {*checkpoint.search_defaults["end_tokens"], turn_end} - {None}
+        self.settings = settings_for(checkpoint, checkpoint.search_defaults, {"end_tokens": sorted(ends)}, options)
+        self.last: Output | None = None
+        """The latest reply."""
+        self._cache = PromptCache()
+
+    def reply(self, text: str) -> Output:
+        for _ in self.stream(text):
+            pass
+        assert self.last
+        return self.last
+
+    def stream(self, text: str) -> Iterator[str]:
+        """The reply, piece by piece. It and `text` join `messages` once it is whole."""
+        asked = [{"role": "user", "content": check_text(text)}]
+        prompt = self.template.encode(checked_messages([*self.messages, *asked]))
+        # A reply that is cancelled may still be running, so it takes the cache with it.
+        cache, self._cache = self._cache, PromptCache()
+        request = replace(continuing(self.checkpoint, prompt, self.settings, USUAL_LIMIT), cache=cache)
+        Generation.start(self.scheduler, [generation := Generation(self.checkpoint, request, (), streams=True)])
+        yield from generation
+        self.last, self._cache = generation.output, cache
+        self.messages += [*asked, {"role": "assistant", "content": self.last.text}]

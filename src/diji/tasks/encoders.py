@@ -1,0 +1,130 @@
+"""What an encoder does: embed texts, classify them, and fill their masks."""
+
+import logging
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+
+from diji.checkpoints.checkpoint import Checkpoint
+from diji.engines.base import Engine
+from diji.errors import DijiError
+from diji.search.decoder import Floats
+from diji.tasks.bulk import grouped, on_lanes
+from diji.tasks.requests import check_ids, check_text, many
+from diji.text.tokenizers import JsonTokenizer
+
+log = logging.getLogger(__name__)
+Result = TypeVar("Result")
+
+GROUP_CHARACTERS = 1500
+"""About 350 tokens, whose activations stay in a core's cache."""
+TEXTS_NAMED = 5
+MASKS = ("[MASK]", "<mask>")
+"""Either stands for any model's own."""
+
+
+@dataclass(frozen=True)
+class Classification:
+    label: str
+    probabilities: dict[str, float]
+    """Of every label, the likeliest first."""
+    flags: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Candidate:
+    text: str
+    probability: float
+    token: int
+
+
+def embed(checkpoint: Checkpoint, engine: Engine, texts: Iterable[str]) -> Iterator[Floats]:
+    """`(texts, width)` for one group of texts after another."""
+    pooling = checkpoint.pooling
+    prepared = (pooling.prefix + check_text(text).strip() for text in many(texts))
+    longest = min(pooling.max_length or checkpoint.config.max_length, checkpoint.config.max_length)
+
+    def run(sequences: list[list[int]], _cut: list[bool]) -> Floats:
+        return pooling(engine.encode(sequences))
+
+    return _each_group(checkpoint, engine, map(str.lower, prepared) if pooling.lower_case else prepared, longest, run)
+
+
+def classify(checkpoint: Checkpoint, engine: Engine, texts: Iterable[str]) -> Iterator[Classification]:
+    config = checkpoint.config
+
+    def run(sequences: list[list[int]], cut: list[bool]) -> list[Classification]:
+        logits = np.stack([rows[0] for rows in engine.score(sequences, None)]).astype(np.float64)
+        chances = np.exp(log_softmax(logits) if config.exclusive_labels else -np.logaddexp(0, -logits))
+        ranked = (
+            dict(sorted(zip(config.labels, row, strict=True), key=lambda item: -item[1])) for row in chances.tolist()
+        )
+        return [Classification(next(iter(one)), one, ("cut",) * flag) for one, flag in zip(ranked, cut, strict=True)]
+
+    groups = _each_group(checkpoint, engine, map(check_text, many(texts)), config.max_length, run)
+    return (result for group in groups for result in group)
+
+
+def fill(checkpoint: Checkpoint, engine: Engine, text: str, count: int) -> list[list[Candidate]]:
+    tokenizer, framing = checkpoint.tokenizer, checkpoint.prompts.plain
+    mask = checkpoint.special_tokens.get("mask_token")
+    if not mask or not isinstance(tokenizer, JsonTokenizer):
+        raise DijiError(f"the tokenizer of {checkpoint.files.name} has no mask token: use another model")
+    if count < 1:
+        raise DijiError(f"{count} candidates are too few: ask for at least 1")
+    parts = [check_text(text)]
+    for spelling in {mask, *MASKS}:
+        parts = [piece for part in parts for piece in part.split(spelling)]
+    if len(parts) < 2:
+        raise DijiError(f"the text has no mask: put {mask} where a word is missing")
+    marking = tokenizer.marking
+    tokens = [*framing.before, *marking.encode(marking.swapped(mask).join(parts)), *framing.after]
+    if len(tokens) > checkpoint.config.max_length:
+        raise DijiError(
+            f"a text of {len(tokens):,} tokens is over the model's limit of {checkpoint.config.max_length:,}: shorten it"
+        )
+    check_ids(checkpoint, tokens)
+    [logits] = engine.score([tokens], None)
+    return [
+        [
+            Candidate(tokenizer.decode([token]).strip(), float(np.exp(row[token])), token)
+            for token in np.argsort(-row)[:count].tolist()
+        ]
+        for row in log_softmax(logits[np.equal(tokens, tokenizer.id_of(mask) or 0)])
+    ]
+
+
+def log_softmax(logits: Floats) -> Floats:
+    shifted = logits - logits.max(axis=-1, keepdims=True)
+    return shifted - np.log(np.exp(shifted).sum(axis=-1, keepdims=True))
+
+
+def _each_group(
+    checkpoint: Checkpoint,
+    engine: Engine,
+    texts: Iterable[str],
+    longest: int,
+    run: Callable[[list[list[int]], list[bool]], Result],
+) -> Iterator[Result]:
+    """Texts of more than `longest` tokens lose their ends, and a warning at the end says which."""
+    framing = checkpoint.prompts.plain
+    room = longest - len(framing.before + framing.after)
+
+    def work(group: list[str]) -> tuple[Result, list[bool]]:
+        # One at a time, or the tokenizer's own threads would crowd the lanes.
+        encoded = [checkpoint.tokenizer.encode([text])[0] for text in group]
+        sequences = [
+            [*framing.before, *tokens[:room], *framing.after] or [checkpoint.start_token] for tokens in encoded
+        ]
+        return run(sequences, cut := [len(tokens) > room for tokens in encoded]), cut
+
+    seen, too_long, named = 0, 0, list[str]()
+    for result, cut in on_lanes(engine, work, grouped(texts, lambda text: len(text) + 12, GROUP_CHARACTERS)):
+        named = [*named, *(str(number) for number, flag in enumerate(cut, seen + 1) if flag)][:TEXTS_NAMED]
+        seen, too_long = seen + len(cut), too_long + sum(cut)
+        yield result
+    if too_long:
+        which = f"text{'s' * (too_long > 1)} {', '.join(named)}{f' and {too_long - len(named):,} more' * (too_long > len(named))}"
+        log.warning("%s: the model reads only %d tokens, so the end was left out; split long texts", which, longest)
