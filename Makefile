@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 DATA_FOLDER = $(or $(DATA),$(error set DATA to the folder that the benchmark's page in docs/ describes))
 
-.PHONY: demo test benchmark training-benchmark
+.PHONY: demo test benchmark training-benchmark language-benchmark
 
 demo: .venv/installed
 	$(BIN)/diji translate google-t5/t5-small --from en --to de \
@@ -17,6 +17,9 @@ test: .venv/installed-test
 
 benchmark: .venv/installed-benchmark
 	$(BIN)/python benchmarks/run.py --data $(DATA_FOLDER)
+
+language-benchmark: .venv/installed-language-benchmark
+	$(BIN)/python benchmarks/language.py --data $(DATA_FOLDER)
 
 training-benchmark: .venv/installed .venv/eole/installed
 	$(BIN)/python benchmarks/training/run.py --data $(DATA_FOLDER) --eole-python .venv/eole/bin/python

@@ -44,14 +44,14 @@ def _timed(run, texts, singly):
 
 
 @cache
-def _diji(model, precision="int8", threads=None):
+def loaded_diji(model, precision="int8", threads=None):
     import diji
 
     return diji.load(model, precision=precision, threads=threads)
 
 
 def run_diji(model, texts, beam, singly=False, precision="int8", threads=None, rows=None):
-    loaded = _diji(model, precision, threads)
+    loaded = loaded_diji(model, precision, threads)
     loaded.scheduler.rows = rows or loaded.engine.rows
 
     def run(batch):
@@ -79,7 +79,7 @@ def _ctranslate2(folder, inter, intra):
 
 
 @cache
-def _tokenizer(model):
+def tokenizer_of(model):
     from huggingface_hub import hf_hub_download
     from tokenizers import Tokenizer
 
@@ -87,7 +87,7 @@ def _tokenizer(model):
 
 
 def run_ctranslate2(model, texts, beam, singly=False, *, folder, inter, intra, batch):
-    translator, tokenizer = _ctranslate2(folder, inter, intra), _tokenizer(model)
+    translator, tokenizer = _ctranslate2(folder, inter, intra), tokenizer_of(model)
 
     def run(given):
         options = {"beam_size": beam, "max_batch_size": batch, "return_end_token": True}
@@ -122,7 +122,7 @@ def run_transformers(model, texts, beam):
 
 
 def _pairs(model, sources, targets):
-    checkpoint = _diji(model).checkpoint
+    checkpoint = loaded_diji(model).checkpoint
     framing, prefix = checkpoint.prompts.plain, "" if summarises(model) else PREFIX
     encoded = zip(*map(checkpoint.tokenizer.encode, ([prefix + text for text in sources], targets)), strict=True)
     start = [checkpoint.start_token, *framing.before]
@@ -138,7 +138,9 @@ def logit_error(model, sources, targets):
         source, target = torch.tensor([source]), torch.tensor([target])
         with torch.no_grad():
             expected = _transformers(model)[1](input_ids=source, decoder_input_ids=target).logits
-            errors.append(((_diji(model).module(source, target) - expected).abs().max() / expected.abs().max()).item())
+            errors.append(
+                ((loaded_diji(model).module(source, target) - expected).abs().max() / expected.abs().max()).item()
+            )
     return max(errors)
 
 
@@ -147,7 +149,7 @@ def log_probabilities(model, sources, targets, precision, file):
     import torch
 
     pairs = _pairs(model, sources, targets)
-    engine = _diji(model, precision, 1 if precision == "int8" else None).engine
+    engine = loaded_diji(model, precision, 1 if precision == "int8" else None).engine
     logits = engine.score([source for source, _ in pairs], [target for _, target in pairs])
     torch.save(torch.cat([torch.from_numpy(rows) for rows in logits]).log_softmax(-1), file)
 

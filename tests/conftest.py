@@ -17,12 +17,13 @@ def private_cache(tmp_path_factory):
 def folders(tmp_path_factory):
     """`folders(name)` is a tiny checkpoint that transformers built and saved."""
     import hub
+    import stacks
 
     root = tmp_path_factory.mktemp("hub")
 
     def folder(name):
         if not (root / name).exists():
-            hub.save(name, root / name)
+            (hub if name in hub.DIRECTIONS else stacks).save(name, root / name)
         return root / name
 
     return folder

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from subprocess import PIPE
 
+import numpy as np
 import pytest
 from hub import ENGLISH
 
@@ -134,3 +135,30 @@ def test_a_terminal_gets_a_progress_bar(start, tmp_path, monkeypatch):
     screen, terminal = pty.openpty()
     out, _ = start("translate", "MODEL", "-i", "in", stderr=terminal).communicate(timeout=60)
     assert out.count(b"\n") == 3 and b"3/3" in os.read(screen, 1 << 16)
+
+
+def test_generate_and_chat_stream_what_python_gives(run, folders):
+    folder, search = str(folders("qwen2")), {"max_new_tokens": 9, "temperature": 0.7, "seed": 4, "min_p": 0.01}
+    options = [word for key, value in search.items() for word in (f"--{key.replace('_', '-')}", str(value))]
+    model = diji.load(folder)
+    assert run("generate", folder, "A dog", *options)[:2] == (0, model.generate("A dog", **search).text + "\n")
+    chat = model.chat("Be brief.", **search)
+    expected = "".join(chat.reply(text).text + "\n" for text in ("Hi", "Why?"))
+    assert run("chat", folder, "--system", "Be brief.", *options, given=b"Hi\n\nWhy?\n")[:2] == (0, expected)
+
+
+def test_the_commands_for_encoders(run, folders, tmp_path):
+    (tmp_path / "texts").write_text("A dog.\n\nOK\n")
+    (tmp_path / "test.tsv").write_text("text\tlabel\nA dog.\tbad\nA dog.\tfair\nA dog.\tgood\n")
+    model = diji.load(classifier := str(folders("bert-classify")))
+    assert run("embed", classifier, "-i", "texts", "-o", "vectors.npy")[0] == 0
+    assert (np.load(tmp_path / "vectors.npy") == model.embed(["A dog.", "", "OK"])).all()
+    results = map(json.loads, run("classify", classifier, "-i", "texts", "--json")[1].splitlines())
+    assert [one["probabilities"] for one in results] == [
+        one.probabilities for one in model.classify(["A dog.", "", "OK"])
+    ]
+    assert json.loads(run("evaluate", classifier, "test.tsv", "--json")[1]) == {"accuracy": 1 / 3, "texts": 3}
+    [candidates] = diji.load(folders("bert-fill")).fill("A [MASK].", 2)
+    assert run("fill", str(folders("bert-fill")), "A [MASK].", "--count", "2")[1].split()[::2] == [
+        one.text for one in candidates
+    ]

@@ -65,7 +65,7 @@ def test_no_index_reaches_a_kernel_unchecked(engine, calls):
                 decoder.step(step)
 
 
-@pytest.mark.parametrize("operation", [torch.nn.Tanh(), torch.nn.Softmax(-1)])
+@pytest.mark.parametrize("operation", [torch.nn.Softplus(), torch.nn.Softmax(-1)])
 def test_an_operation_without_a_kernel_runs_on_pytorch_and_says_so(operation, tmp_path, caplog):
     model = tiny_model("gpt")
     model.decoder.blocks[1].feed_forward.activation = operation
@@ -79,7 +79,7 @@ def test_auto_leaves_int8_for_a_model_that_it_would_harm(folders, tmp_path, capl
     tensors = safetensors.torch.load_file(folders("t5") / "model.safetensors")
     touchy = {key: value * (300 if key.endswith((".q.weight", ".o.weight")) else 1) for key, value in tensors.items()}
     safetensors.torch.save_file(touchy, tmp_path / "model.safetensors")
-    assert diji.load(tmp_path).precision == "float32" and "KL divergence" in caplog.text
+    assert diji.load(tmp_path).precision == "float32" and "strayed from float32" in caplog.text
     assert diji.load(tmp_path, precision="int8").precision == "int8"
 
 

@@ -9,8 +9,10 @@ from tiny import MODERN, relative_error, tiny_model
 from torch.nn import functional
 
 from diji.engines.base import UnsupportedError
+from diji.models.config import PRESETS
+from diji.tasks.likelihood import IGNORED
 from diji.training import lora
-from diji.training.batches import IGNORED, Batch, Packed, Part
+from diji.training.batches import Batch, Packed, Part
 from diji.training.cpu.learner import CpuLearner
 from diji.training.eager import EagerLearner
 from diji.training.weights import Weights
@@ -66,6 +68,23 @@ def test_every_gradient_matches_autograd(shape, narrow, tolerance):
         learner = CpuLearner(model, weights, workers, SMOOTHING, rows=64, longest=40)
         for _ in range(2):  # nothing is left over from the first time
             assert_agree(outcome(learner, weights, [Part(part, 0) for part in BATCH.split(24, 2)]), expected, tolerance)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        PRESETS["gpt"],
+        PRESETS["llama"],
+        PRESETS["bert"] | {"token_types": 2},
+        PRESETS["bert"] | {"head": "classifier", "labels": "abc"},
+    ],
+)
+def test_a_single_stack_matches_autograd(settings):
+    model = model_of("2017", **settings | {"labels": tuple(settings.get("labels", ()))})
+    weights, labels = Weights(model), np.where(BATCH.labels < 0, IGNORED, BATCH.labels % model.output.out_features)
+    parts = [Part(Batch(BATCH.sides[1:], labels), 0)]
+    expected = outcome(EagerLearner(model, SMOOTHING, torch.float32), weights, parts)
+    assert_agree(outcome(CpuLearner(model, weights, Workers(), SMOOTHING, 64, 40), weights, parts), expected, 1e-3)
 
 
 @pytest.fixture(scope="module")

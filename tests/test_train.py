@@ -18,8 +18,8 @@ import diji
 from diji import DijiError
 from diji.training import folder as run_folder
 from diji.training import loop
+from diji.training.tasks.translation import Translation
 from diji.training.trainer import Trainer
-from diji.training.translation import TranslationTask
 
 SHORT = {"steps": 40, "settings": toy.TINY, "threads": 1}
 
@@ -56,7 +56,7 @@ def test_validation_bleu_is_that_of_evaluate_and_of_the_sacrebleu_command(corpus
     long_pairs = [tuple(" ".join(side) for side in zip(*toy.pairs(6, seed), strict=True)) for seed in range(8)]
     valid = toy.write(tmp_path, "long", [*long_pairs, *toy.pairs(10, seed=9)])
     model = diji.train(corpus[0], tmp_path / "run", valid=valid, init=trained, steps=4, threads=1)
-    reported = json.loads((tmp_path / "run" / "summary.json").read_text())["best"]["bleu"]
+    reported = json.loads((tmp_path / "run" / "summary.json").read_text())["best"]["scores"]["bleu"]
     sources, references = (path.read_text().splitlines() for path in valid)
     assert max(map(len, model.tokenizer.encode(references))) >= 60
     assert 0 < reported == model.evaluate(sources, references).bleu
@@ -107,7 +107,9 @@ def test_early_stopping_keeps_the_best_model(corpus, trained, tmp_path):
     )
     summary = json.loads((tmp_path / "run" / "summary.json").read_text())
     assert (summary["ended_by"], summary["step"]) == ("patience", summary["best"]["step"] + 20)
-    assert model.evaluate(*(path.read_text().splitlines() for path in corpus[1])).bleu == summary["best"]["bleu"]
+    assert (
+        model.evaluate(*(path.read_text().splitlines() for path in corpus[1])).bleu == summary["best"]["scores"]["bleu"]
+    )
 
 
 def test_a_loss_that_is_not_finite_leaves_the_checkpoint_alone(corpus, tmp_path, monkeypatch):
@@ -208,10 +210,10 @@ def test_a_mistake_before_the_first_checkpoint_leaves_the_folder_free(corpus, tr
 
 
 def test_a_validation_that_uses_up_the_time_is_the_last(corpus, tmp_path, monkeypatch):
-    clock, validate = time.monotonic, TranslationTask.validate
+    clock, validate = time.monotonic, Translation.validate
     delays = []
     monkeypatch.setattr(time, "monotonic", lambda: clock() + sum(delays))
-    monkeypatch.setattr(TranslationTask, "validate", lambda *given: (delays.append(600), validate(*given))[1])
+    monkeypatch.setattr(Translation, "validate", lambda *given: (delays.append(600), validate(*given))[1])
     diji.train(corpus[0], tmp_path, valid=corpus[1], minutes=10, settings=toy.TINY | {"validations": 100_000})
     assert delays == [600]
 

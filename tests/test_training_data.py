@@ -18,7 +18,7 @@ from diji.training.data import alignment, files
 from diji.training.data import survey as surveying
 from diji.training.data.findings import Finding, Kind
 from diji.training.data.survey import survey
-from diji.training.data.tokens import TokenPairs, write_tokens
+from diji.training.data.tokens import TokenPairs, tokenised_pairs, write_tokens
 
 ANY = Wanted()
 
@@ -73,7 +73,6 @@ def test_a_clean_corpus_is_kept_whole(tmp_path):
     assert texts(result.valid) == valid and not result.held_out
     assert result.characters == tuple(sum(map(len, side)) for side in zip(*pairs, strict=True))
     assert result.sample == [text for pair in pairs for text in pair]
-    assert result.distinct_characters == 8 + 16 + 1
     assert pairs[result.example.line - 1] == result.example[1:]
 
 
@@ -245,7 +244,6 @@ def test_what_cannot_be_read_twice_is_refused(tmp_path):
 
 def test_memory_grows_only_by_the_index(tmp_path, monkeypatch):
     monkeypatch.setattr(surveying, "SAMPLE_PAIRS", 100)
-    monkeypatch.setattr(surveying, "common_characters", lambda sample: "")  # its fixed table would hide the rest
     monkeypatch.setattr(alignment, "_BLOCK", 2000)
     monkeypatch.setattr(files, "BLOCK", 100)
     peaks = []
@@ -272,7 +270,7 @@ def test_any_choice_of_pairs_comes_back_from_the_token_files(tmp_path_factory, r
     folder, pairs = tmp_path_factory.mktemp("tokens"), [Pair(line, *row) for line, row in enumerate(rows, 1)]
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(files, "BLOCK", 3)
-        finding = write_tokens(iter(pairs), CodePoints(), folder, 5, ">", target_tokenizer=CodePoints(1))
+        finding = write_tokens(tokenised_pairs(pairs, CodePoints(), ">", CodePoints(1)), folder, 5)
     kept = [pair for pair in pairs if len(pair.source) < 5 and 0 < len(pair.target) <= 5]
     assert (finding.lines.tolist() if finding else []) == [pair.line for pair in pairs if pair not in kept]
 

@@ -11,11 +11,13 @@ from hypothesis import strategies as st
 from tiny import relative_error, tiny_model
 
 from diji import DijiError
+from diji.checkpoints.prompts import Framing
+from diji.tasks.likelihood import IGNORED
 from diji.training import plan
-from diji.training.batches import IGNORED, Frames, TranslationBatches
 from diji.training.optimizer import Optimizer
 from diji.training.progress import Progress, Validation, learning_rate
 from diji.training.request import make_request
+from diji.training.sampling import Frames, Masking, TranslationBatches, WindowBatches
 from diji.training.settings import make_recipe, parse_assignments, read_settings
 from diji.training.weights import Weights
 from diji.training.workers import Workers
@@ -82,6 +84,24 @@ def test_subword_dropout_keeps_each_sentences_text(lengths):
     assert cut.labelled > whole.labelled or whole.labelled < 20
 
 
+@given(st.integers(2, 400), st.integers(3, 50), st.integers(0, 1000))
+def test_windows_of_a_text_are_labelled_with_what_follows(size, context, seen):
+    batch = WindowBatches(np.arange(10, 10 + size), Framing(before=(1,)), context, make_recipe(), None).at(seen)
+    for read, labels in zip(sentences(*batch.sides[0]), sentences(batch.labels, batch.sides[0].lengths), strict=True):
+        assert len(read) == min(context, size)
+        assert read == [1, *range(read[1], read[-1] + 1)]
+        assert labels == [IGNORED, *range(read[1] + 1, read[-1] + 2)]
+
+
+def test_masking_hides_fifteen_percent_as_bert_does():
+    recipe, framing = make_recipe(batch_tokens=50_000), Framing((1,), (2,))
+    batch = WindowBatches(np.arange(10, 100_000), framing, 100, recipe, Masking(3)).at(0)
+    read, labels = batch.sides[0].tokens[batch.labels != IGNORED], batch.labels[batch.labels != IGNORED]
+    assert len(labels) / len(batch.labels) == pytest.approx(0.15, abs=0.01)
+    assert [(read == 3).mean(), (read == labels).mean()] == pytest.approx([0.8, 0.1], abs=0.015)
+    assert labels.min() >= 10 and 3 not in batch.sides[0].tokens[batch.labels == IGNORED]
+
+
 @pytest.mark.parametrize("kind", ["adamw", "muon"])
 def test_the_optimiser_matches_torch_optim(kind):
     model = tiny_model("bart")
@@ -132,7 +152,7 @@ def test_a_time_budget_ends_on_time_with_the_rate_near_zero(durations):
 def test_patience_counts_validations_since_the_best():
     recipe, progress, endings = make_recipe(patience=2), Progress(), []
     for step, bleu in enumerate([0, 0, 5, 4, 6, 5, 5.9]):
-        progress.note(Validation(step=step, bleu=bleu, chrf=0), recipe)
+        progress.note(Validation(step=step, scores={"bleu": bleu}), recipe)
         endings.append(progress.ended_by)
     assert (progress.best.step, endings) == (4, [None] * 6 + ["patience"])
 
@@ -144,8 +164,15 @@ def test_settings_get_their_types_and_options_win(tmp_path):
     settings = read_settings(tmp_path / "run.toml") | parse_assignments(
         ["d_model=96", "qk_norm = True", "positions=none"]
     )
-    request = make_request(None, None, settings, minutes=5, seed=None)
-    assert request.asked() == {"d_model": 96, "qk_norm": True, "positions": "none", "clip": 2.0, "minutes": 5.0}
+    request = make_request("translate", None, None, settings, minutes=5, seed=None)
+    assert request.asked() == {
+        "task": "translate",
+        "d_model": 96,
+        "qk_norm": True,
+        "positions": "none",
+        "clip": 2.0,
+        "minutes": 5.0,
+    }
 
 
 @pytest.mark.parametrize(
@@ -157,7 +184,7 @@ def test_settings_get_their_types_and_options_win(tmp_path):
         (None, None, {"minutes": float("nan")}, "minutes=nan"),
         (None, None, {"minutes": 1, "steps": 1}, "two budgets"),
         (None, None, {"lora_rank": 8}, "--init"),
-        (None, None, {"decoder_layers": 0}, "both stacks"),
+        (None, None, {"decoder_layers": 0}, "--task fill"),
         ("bass", None, {}, "choose from base"),
         ("base", "t5", {}, "--preset or --init"),
         (None, "t5", {"d_model": 8}, "only dropout"),
@@ -165,11 +192,11 @@ def test_settings_get_their_types_and_options_win(tmp_path):
 )
 def test_mistaken_settings_are_refused(preset, init, settings, message):
     with pytest.raises(DijiError, match=message):
-        make_request(preset, init, settings)
+        make_request("translate", preset, init, settings)
 
 
 def test_the_model_grows_with_the_budget_but_not_past_the_data():
-    def width(corpus_tokens, minutes, preset=None, **asked):
+    def width(corpus_tokens, minutes, preset="t5", **asked):
         return plan.pick_model(plan.Job(corpus_tokens, 1e12, True), 4000, preset, asked, {"minutes": minutes}).d_model
 
     assert width(10**9, 0.1) < width(10**9, 30) < width(10**9, 10_000)

@@ -11,9 +11,8 @@ from jinja2.parser import Parser
 from jinja2.sandbox import ImmutableSandboxedEnvironment, SandboxedEnvironment
 
 from diji.errors import DijiError
+from diji.text.documents import Message, is_conversation
 from diji.text.tokenizers import JsonTokenizer
-
-Message = Mapping[str, str]
 
 PLAIN_TEMPLATE = (
     "{% for message in messages %}{{ message.role }}:\n{{ message.content }}"
@@ -60,14 +59,20 @@ class ChatTemplate:
         except (jinja2.TemplateError, RecursionError) as error:
             raise DijiError(f"the chat template of {name} is not valid Jinja ({error}): mend it") from None
 
+    def end_tokens(self, stated: Sequence[int]) -> list[int]:
+        """Some checkpoints name the token that ends a turn in their tokenizer alone."""
+        turn_end = self.tokenizer.id_of(self.special_tokens.get("eos_token", ""))
+        return list(dict.fromkeys([*stated] if turn_end is None else [*stated, turn_end]))
+
     def encode(self, messages: Sequence[Message], for_reply: bool = True) -> list[int]:
         """The template's special tokens are tokens, and the same characters in a message are text."""
+        _check_conversation(messages)
         swapped = self.tokenizer.marking.swapped
         hidden = [{key: swapped(message[key]) for key in ("role", "content")} for message in messages]
         room, parts = MOST_ADDED + sum(1000 + 2 * len(message["content"]) for message in hidden), []
         try:
             given = {"messages": hidden, "add_generation_prompt": for_reply, "tools": None, "documents": None}
-            for part in self._template.generate(given | self.special_tokens):
+            for part in self._template.generate({**given, **self.special_tokens}):
                 parts.append(part)
                 if (room := room - len(part)) < 0:
                     _refuse("it writes far more than the conversation holds")
@@ -76,17 +81,9 @@ class ChatTemplate:
         return self.tokenizer.marking.encode(swapped("".join(parts)))
 
 
-def checked_messages(messages: object) -> list[Message]:
-    """A string is one message from the user."""
-    if isinstance(messages, str):
-        return [{"role": "user", "content": messages}]
-    if not isinstance(messages, Sequence) or not messages or not all(map(_is_message, messages)):
+def _check_conversation(messages: object) -> None:
+    if not is_conversation(messages):
         raise DijiError('a conversation is a list of messages such as {"role": "user", "content": "Hello"}')
-    return list(messages)
-
-
-def _is_message(message: object) -> bool:
-    return isinstance(message, Mapping) and all(isinstance(message.get(key), str) for key in ("role", "content"))
 
 
 def _refuse(reason: str) -> NoReturn:

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 from diji.checkpoints.files import CONFIG, GENERATION_CONFIG, ModelFiles
 from diji.checkpoints.generation import search_defaults
-from diji.checkpoints.hub import FAMILIES, marian
+from diji.checkpoints.hub import FAMILIES, common, marian
 from diji.checkpoints.hub.family import Family, refuse_unless
 from diji.checkpoints.pooling import Pooling, read_pooling
 from diji.checkpoints.prompts import Prompts, TrainedPrompts
-from diji.checkpoints.run import BASE, TOKENIZER, WEIGHTS, RunConfig, read_run_config
+from diji.checkpoints.run import BASE, TOKENIZERS, WEIGHTS, RunConfig, read_run_config
 from diji.errors import DijiError
 from diji.models.config import ModelConfig
 from diji.storage import digest, source_digest
@@ -61,6 +61,8 @@ class Checkpoint:
             stored = family.defaults | {
                 key: value for key, value in stored.items() if value is not None or key in _MAY_BE_NULL
             }
+            if files.find("modules.json"):  # sentence-transformers keeps the name of the class, but not its head
+                stored["architectures"] = ["Model"]
             self.config = family.config(stored)
             generation |= {key: stored.get(key) for key in _TOKEN_IDS if generation.get(key) is None}
             if not self.config.encoder_layers:  # a decoder's limits count its prompt, and so say nothing of its output
@@ -84,7 +86,9 @@ class Checkpoint:
             self.origin, self.tokenizer, other_prompts = base.origin, base.tokenizer, base.prompts
         else:
             with _reading(f"the tokenizer of {self.files.name}"):
-                self.tokenizer = SubwordTokenizer(self.files.require(TOKENIZER).read_bytes(), threads=1)
+                path = self.files.require(TOKENIZERS[run.tokenizer])
+                own = run.tokenizer == "own"
+                self.tokenizer = SubwordTokenizer(path.read_bytes(), threads=1) if own else common.tokenizer(self.files)
             self.origin = other_prompts = None
         self.prompts = TrainedPrompts(self.files.name, run.framing, other_prompts)
 

@@ -12,8 +12,9 @@ from diji.models.config import ModelConfig
 from diji.models.transformer import Transformer
 from diji.nn import MultiHeadAttention
 
-_FOLDED = {"max_length", "attention_scale", "scale_embeddings", "output_scale"}
-_ZEROS_WILL_DO = {"attention_bias", "ff_bias", "output_bias"}
+_FOLDED = {"max_length", "attention_scale", "scale_embeddings", "output_scale", "dropout"}
+_ZEROS_WILL_DO = {"attention_bias", "ff_bias", "output_bias", "token_types"}
+_NORMS = nn.LayerNorm | nn.RMSNorm
 _ONLY_WITH = {"rotary": "rotary", "relative": "relative", "sinusoid": "sinusoidal"}
 """Settings that start so mean nothing with other positions."""
 
@@ -22,8 +23,14 @@ def converted(module: Transformer) -> tuple[str, dict[str, Any], Transformer]:
     """A `model_type`, its config.json, and a module of that configuration which computes the same logits."""
     ours, options = _explicit(module.config), []
     for kind, family in FAMILIES.items():
+        usual = family.config(family.defaults)
+        if (bool(usual.encoder_layers), bool(usual.decoder_layers)) != (bool(module.encoder), bool(module.decoder)):
+            continue
         stored = family.stored(ours)
-        theirs = family.config(family.defaults | stored)
+        try:
+            theirs = family.config(family.defaults | stored)
+        except DijiError:  # such as RoBERTa with another activation
+            continue
         if not (obstacles := _obstacles(ours, theirs)):
             return kind, stored, _rewritten(module, theirs)
         options.append((len(obstacles), kind, obstacles))
@@ -32,7 +39,7 @@ def converted(module: Transformer) -> tuple[str, dict[str, Any], Transformer]:
     needs = ", ".join(f"{key}={value}" for key, value in obstacles.items())
     raise DijiError(
         f"no family in transformers that diji knows can express {has}; the nearest, {kind}, needs {needs}: "
-        "train with --preset t5 or --preset marian"
+        "the presets t5, marian, gpt, llama and bert all export"
     )
 
 
@@ -40,10 +47,13 @@ def _explicit(config: ModelConfig) -> ModelConfig:
     """The same model, with every size that follows from others spelt out."""
     with torch.device("meta"):
         module = Transformer(config)
-    encoder, decoder = (stack.layers[0] for stack in (module.encoder, module.decoder) if stack)
+    blocks = [stack.layers[0] for stack in (module.encoder, module.decoder) if stack]
+    encoder, decoder = blocks[0], blocks[-1]
     first, second = encoder.self_attention, decoder.self_attention
     sizes = {"ff_ratio": None, "d_ff": encoder.feed_forward.d_ff, "decoder_d_ff": decoder.feed_forward.d_ff}
     sizes |= {"decoder_heads": second.heads, "d_k": first.d_k if first.d_k == second.d_k else None}
+    sizes |= {"kv_heads": None if first.kv_heads == first.heads and second.kv_heads == second.heads else first.kv_heads}
+    sizes |= {"rotary_width": config.rotary_width or first.d_k}
     return config.model_copy(update=sizes | {"source_vocab_size": config.source_vocab_size or config.vocab_size})
 
 
@@ -52,9 +62,9 @@ def _obstacles(ours: ModelConfig, theirs: ModelConfig) -> dict[str, Any]:
     found = {}
     for key, value in _explicit(theirs):
         idle = _ONLY_WITH.get(key.partition("_")[0], ours.positions) != ours.positions
-        rewritable = (
-            key in _FOLDED or (key in _ZEROS_WILL_DO and value) or (key == "sinusoid_interleaved" and not value)
-        )
+        idle |= key == "classifier_activation" and not ours.labels
+        more = key in _ZEROS_WILL_DO and (value is True or (value and not getattr(ours, key)))
+        rewritable = key in _FOLDED or more or (key == "sinusoid_interleaved" and not value)
         shiftable = key == "position_offset" and ours.positions != "sinusoidal"
         if value != getattr(ours, key) and not (idle or rewritable or shiftable):
             found[key] = value
@@ -72,16 +82,24 @@ def _rewritten(old: Transformer, config: ModelConfig) -> Transformer:
     if config.positions == "sinusoidal" and old.config.sinusoid_interleaved:
         _reorder_features(new, torch.cat([torch.arange(start, config.d_model, 2) for start in (0, 1)]))
 
-    for before, after in zip(old.modules(), new.modules(), strict=True):
-        if isinstance(before, MultiHeadAttention) and isinstance(after, MultiHeadAttention):
-            _scale(after.query, _score_scale(before) / _score_scale(after))
-    assert old.decoder and new.encoder and new.decoder
-    factor = old.decoder.embedding_scale / new.decoder.embedding_scale
-    for embedding in {new.encoder.embedding, new.decoder.embedding}:
+    for name, after in new.named_modules():
+        if isinstance(after, MultiHeadAttention) and isinstance(before := old.get_submodule(name), MultiHeadAttention):
+            _scale(after.query_norm if config.qk_norm else after.query, _score_scale(before) / _score_scale(after))
+    old_stack, stacks = old.decoder or old.encoder, [stack for stack in (new.encoder, new.decoder) if stack]
+    assert old_stack
+    factor, rescaling = (
+        old_stack.embedding_scale / stacks[-1].embedding_scale,
+        old.config.output_scale / config.output_scale,
+    )
+    for embedding in {stack.embedding for stack in stacks}:
         _scale(embedding, factor)
-    post_norm = config.norm_placement == "post"
-    last_norm = new.decoder.layers[-1].feed_forward_residual.norm if post_norm else new.decoder.final_norm
-    _scale(last_norm, old.config.output_scale / config.output_scale / (factor if config.tie_output else 1))
+    if config.tie_output:  # the last norm makes up for what the table cannot
+        [*_, last_norm] = (
+            part for part in (*stacks[-1].modules(), *new.transform.modules()) if isinstance(part, _NORMS)
+        )
+        _scale(last_norm, rescaling / factor)
+    elif isinstance(new.output, nn.Linear):
+        new.output.weight *= rescaling
     return new
 
 

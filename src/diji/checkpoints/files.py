@@ -10,9 +10,11 @@ from diji.errors import DijiError
 from diji.storage import cache_folder, digest, write_cached
 
 CONFIG, GENERATION_CONFIG = "config.json", "generation_config.json"
-TOKENIZER_FILES = """
+OTHER_FILES = """
 tokenizer_config.json tokenizer.json special_tokens_map.json added_tokens.json vocab.json target_vocab.json merges.txt
 spiece.model sentencepiece.bpe.model source.spm target.spm vocab.txt tokenizer.model chat_template.jinja
+modules.json sentence_bert_config.json config_sentence_transformers.json 1_Pooling/config.json 2_Dense/config.json
+2_Dense/model.safetensors
 """
 MAX_JSON_BYTES = 64 << 20
 
@@ -62,8 +64,9 @@ class ModelFiles:
         return content
 
     def copy_all_but_weights(self, folder: Path) -> None:
-        for file in (CONFIG, GENERATION_CONFIG, *TOKENIZER_FILES.split()):
+        for file in (CONFIG, GENERATION_CONFIG, *OTHER_FILES.split()):
             if path := self.find(file):
+                (folder / file).parent.mkdir(exist_ok=True)
                 shutil.copyfile(path, folder / file)
 
     def _download(self, file: str, revision: str | None = None) -> Path | None:

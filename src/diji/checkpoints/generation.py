@@ -67,18 +67,17 @@ def token_rules(search: Mapping[str, Any]) -> dict[str, Any]:
     return {key: search[key] for key in kept if search.get(key) not in (None, [])}
 
 
-def stored_generation(rules: Mapping[str, Any], start_token: int, max_length: int) -> dict[str, Any]:
-    """A generation_config.json that searches as diji does with these `token_rules`."""
+def stored_generation(rules: Mapping[str, Any]) -> dict[str, Any]:
+    """These `token_rules`, for a generation_config.json."""
+    ends = rules.get("end_tokens", [])
     stored = {
-        "decoder_start_token_id": start_token,
-        "eos_token_id": rules["end_tokens"][0],
+        "eos_token_id": ends[0] if len(ends) == 1 else ends or None,
         "forced_bos_token_id": next(iter(rules.get("forced_tokens", [])), None),
         "forced_eos_token_id": rules.get("forced_last_token"),
         "suppress_tokens": rules.get("banned_tokens"),
         "renormalize_logits": rules.get("renormalize"),
     }
-    search = {"num_beams": 4, "early_stopping": True, "max_length": min(max_length, 512)}
-    return {key: value for key, value in stored.items() if value is not None} | search
+    return {key: value for key, value in stored.items() if value is not None}
 
 
 def _listed(ids: int | list[int]) -> list[int]:

@@ -9,7 +9,9 @@ from diji.errors import DijiError, describe_invalid
 from diji.models.config import ModelConfig
 
 FORMAT, FORMAT_VERSION = "diji", 1
-WEIGHTS, TOKENIZER, BASE = "model.safetensors", "tokenizer.model", "base"
+WEIGHTS, BASE = "model.safetensors", "base"
+TOKENIZERS = {"own": "tokenizer.model", "json": "tokenizer.json", "base": BASE}
+"""SentencePiece's file, that of `tokenizers`, or a folder with the files of a hub model, less its weights."""
 
 
 class RunConfig(BaseModel):
@@ -19,10 +21,9 @@ class RunConfig(BaseModel):
 
     format: str = FORMAT
     format_version: int = FORMAT_VERSION
-    task: Literal["translate"] = "translate"
+    task: str
     model: ModelConfig
-    tokenizer: Literal["own", "base"]
-    """`own` is TOKENIZER. `base` is that of the hub model whose files, less its weights, are in the folder BASE."""
+    tokenizer: Literal["own", "json", "base"]
     framing: Framing
     start_token: NonNegativeInt
     search: dict[str, Any]

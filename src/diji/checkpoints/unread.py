@@ -24,7 +24,7 @@ class Unread(Tensor):
         return tensor
 
     @classmethod
-    def __torch_dispatch__(cls, function: Any, _types: Any, arguments: Any = (), keywords: Any = None) -> Any:  # type: ignore[override]
+    def __torch_dispatch__(cls, function: Any, _types: Any, arguments: Any = (), keywords: Any = None) -> Any:
         if function in _TAKE_ROWS:  # widen only those
             return function(arguments[0].read(), *arguments[1:], **keywords or {}).float()
         return function(

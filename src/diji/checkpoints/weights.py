@@ -17,6 +17,8 @@ from diji.errors import DijiError
 from diji.models.config import ModelConfig
 from diji.models.transformer import Transformer
 
+_MASKED_HEADS = ("cls.", "lm_head.", "vocab_")
+
 
 def read_tensors(path: Path, lazily: bool = False) -> dict[str, Tensor]:
     try:
@@ -37,6 +39,8 @@ def read_tensors(path: Path, lazily: bool = False) -> dict[str, Tensor]:
 def load_module(paths: Sequence[Path], family: Family, config: ModelConfig, dtype: str, lazily: bool) -> Transformer:
     """`lazily` leaves the matrices in their files, if those are safetensors: see `Unread`."""
     stored = _in_layers((item for path in paths for item in read_tensors(path, lazily).items()), family)
+    if config.head == "none":
+        stored = {name: tensor for name, tensor in stored.items() if not name.startswith(_MASKED_HEADS)}
     names = {ours: theirs.removeprefix(family.prefix) for ours, theirs in family.names(config).items()}
     shared = stored.pop((family.shared_embedding or "").removeprefix(family.prefix), None)
     config = _tie_as_stored(config, names, stored, shared)
@@ -47,7 +51,7 @@ def load_module(paths: Sequence[Path], family: Family, config: ModelConfig, dtyp
 
 def _in_layers(tensors: Iterable[tuple[str, Tensor]], family: Family) -> dict[str, Tensor]:
     """One tensor for each of diji's, the way round that diji has it."""
-    found = {}
+    found: dict[str, Tensor] = {}
     for name, tensor in tensors:
         owner, dot, kind = name.removeprefix(family.prefix).rpartition(".")
         layer, kind = owner.rpartition(".")[2], {"gamma": "weight", "beta": "bias"}.get(kind, kind)

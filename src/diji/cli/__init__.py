@@ -7,14 +7,14 @@ import sys
 
 import typer
 
-from diji.cli import commands, training
+from diji.cli import commands, encoders, training, writing
 from diji.errors import DijiError
 
 INTERRUPTED = 130
 
 app = typer.Typer(help="Train and run Transformer models.", add_completion=False, pretty_exceptions_enable=False)
-app.add_typer(commands.app)
-app.add_typer(training.app)
+for group in (commands, writing, encoders, training):
+    app.add_typer(group.app)
 
 
 def main() -> None:

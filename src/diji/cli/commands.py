@@ -1,17 +1,18 @@
-"""The commands that run models. Each imports what it needs when it runs, so that `--help` is quick."""
+"""`translate` and `evaluate`. Each command imports what it needs when it runs, so that `--help` is quick."""
 
-import json
-from collections.abc import Iterable
 from contextlib import closing
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument, Option, Typer
+from typer import Option, Typer
 
 import diji
 from diji.cli import options
-from diji.errors import DijiError
+from diji.cli.inputs import check_different, check_one_input, lines_of, unless_dash
+
+if TYPE_CHECKING:
+    from diji.text.columns import Wanted
 
 app = Typer()
 
@@ -19,7 +20,7 @@ app = Typer()
 @app.command(epilog='Example: diji translate google-t5/t5-small "Thank you." --from en --to de')
 def translate(
     model: options.Model,
-    text: Annotated[str | None, Argument(help="With neither this nor -i, standard input is read.")] = None,
+    text: options.Text = None,
     input_file: options.Input = None,
     output_file: Annotated[Path | None, Option("--output", "-o", help="Write this file.")] = None,
     source: options.Source = None,
@@ -40,29 +41,13 @@ def translate(
     precision: options.Precision = "auto",
 ) -> None:
     """Translate text, one output line for each input line."""
-    from diji.cli.report import formatted, with_notices, with_progress
-    from diji.text.lines import read_available, read_lines, write_lines
+    from diji.cli.report import check_n_best, formatted, with_notices, with_progress
+    from diji.text.lines import write_lines
 
-    _check_choices(text, input_file, n_best, as_json)
-    input_file, output_file = _unless_dash(input_file), _unless_dash(output_file)
-    if (
-        input_file
-        and output_file
-        and input_file.is_file()
-        and output_file.exists()
-        and output_file.samefile(input_file)
-    ):
-        raise DijiError(f"the output would replace the input, {input_file}: choose another file for -o")
-    batches: Iterable[Iterable[str]]
-    total = None
-    if text is not None:
-        batches = [[line.removesuffix("\r") for line in text.removesuffix("\n").split("\n")]]
-    elif input_file and (input_file.is_file() or not input_file.exists()):
-        total = sum(map(len, read_available(input_file, encoding)))  # which also finds bad bytes before any work
-        batches = [read_lines(input_file, encoding)]
-    else:  # answer what has arrived before waiting for more, so that another program can converse over a pipe
-        batches = read_available(input_file, encoding)
-
+    check_one_input(text, input_file)
+    check_n_best(n_best, as_json)
+    check_different(input_file := unless_dash(input_file), output_file := unless_dash(output_file))
+    batches, total = lines_of(text, input_file, encoding)
     with write_lines(output_file) as file:
         loaded = diji.load(model, device=device, precision=precision, threads=threads)
         translator = loaded.translator(
@@ -84,46 +69,6 @@ def translate(
                 print(formatted(output, as_json), file=file, flush=not input_file or not output_file)
 
 
-@app.command(epilog='Example: diji generate google/flan-t5-base "What is the capital of France?"')
-def generate(
-    model: options.Model,
-    prompt: Annotated[str | None, Argument(help="With neither this nor -i, standard input is read.")] = None,
-    input_file: options.Input = None,
-    as_json: options.Json = False,
-    encoding: options.Encoding = "utf-8",
-    beam: options.Beam = None,
-    n_best: options.NBest = None,
-    length_penalty: options.LengthPenalty = None,
-    min_new_tokens: options.MinNewTokens = None,
-    max_new_tokens: options.MaxNewTokens = None,
-    no_repeat_ngram_size: options.NoRepeat = None,
-    temperature: options.Temperature = None,
-    seed: options.Seed = None,
-    device: options.Device = "auto",
-    threads: options.Threads = None,
-    precision: options.Precision = "auto",
-) -> None:
-    """Give a model its input whole, for a summary or the answer to an instruction."""
-    from diji.cli.report import formatted, with_notices
-    from diji.text.lines import read_text
-
-    _check_choices(prompt, input_file, n_best, as_json)
-    prompt = read_text(_unless_dash(input_file), encoding) if prompt is None else prompt
-    output = diji.load(model, device=device, precision=precision, threads=threads).generate(
-        prompt,
-        beam=beam,
-        n_best=n_best,
-        length_penalty=length_penalty,
-        min_new_tokens=min_new_tokens,
-        max_new_tokens=max_new_tokens,
-        no_repeat_ngram_size=no_repeat_ngram_size,
-        temperature=temperature,
-        seed=seed,
-    )
-    for shown in with_notices([output]):
-        print(formatted(shown, as_json), flush=True)
-
-
 @app.command(epilog="Example: diji evaluate google-t5/t5-small test.en test.de --from en --to de")
 def evaluate(
     model: options.Model,
@@ -141,34 +86,40 @@ def evaluate(
     threads: options.Threads = None,
     precision: options.Precision = "auto",
 ) -> None:
-    """Translate a test set, and score it with sacreBLEU and chrF."""
-    from diji.cli.report import with_notices, with_progress
+    """Score a translator by sacreBLEU and chrF, a language model by perplexity, or a classifier by accuracy."""
+    from diji.cli.report import as_json_line
     from diji.text.columns import Wanted
     from diji.text.corpus import read_pairs
+    from diji.text.documents import read_documents
 
-    pairs = list(read_pairs(data, Wanted(source, target, columns), encoding))
-    sources, references = [pair.source for pair in pairs], [pair.target for pair in pairs]
-    scores = diji.load(model, device=device, precision=precision, threads=threads).evaluate(
-        sources,
-        references,
-        source,
-        target,
-        watch=lambda outputs: with_notices(with_progress(outputs, len(sources))),
-        plain=plain,
-        prefix=prefix,
-        beam=beam,
-        length_penalty=length_penalty,
+    loaded = diji.load(model, device=device, precision=precision, threads=threads)
+    scores: Any
+    if loaded.config.task == "translate":
+        search = {"plain": plain, "prefix": prefix, "beam": beam, "length_penalty": length_penalty}
+        scores = _translation_scores(loaded, data, Wanted(source, target, columns), encoding, search)
+        table = f"BLEU {scores.bleu:.2f}  {scores.signature}\nchrF {scores.chrf:.2f}  {scores.chrf_signature}"
+    elif loaded.config.task == "classify":
+        pairs = list(read_pairs(data, Wanted(columns=columns, labelled=True), encoding))
+        scores = loaded.accuracy([pair.source for pair in pairs], [pair.target for pair in pairs])
+        table = f"accuracy {scores.accuracy:.2%} of {scores.texts:,} texts"
+    else:
+        scores = loaded.likelihood(read_documents(data, encoding))
+        table = f"loss {scores.loss:.4f}  perplexity {scores.perplexity:.2f}  over {scores.tokens:,} tokens"
+    print(as_json_line(asdict(scores)) if as_json else table, flush=True)
+
+
+def _translation_scores(
+    model: "diji.Model", data: list[Path], wanted: "Wanted", encoding: str, search: dict[str, Any]
+) -> Any:
+    from diji.cli.report import with_notices, with_progress
+    from diji.text.corpus import read_pairs
+
+    pairs = list(read_pairs(data, wanted, encoding))
+    return model.evaluate(
+        [pair.source for pair in pairs],
+        [pair.target for pair in pairs],
+        wanted.source,
+        wanted.target,
+        watch=lambda outputs: with_notices(with_progress(outputs, len(pairs))),
+        **search,
     )
-    table = f"BLEU {scores.bleu:.2f}  {scores.signature}\nchrF {scores.chrf:.2f}  {scores.chrf_signature}"
-    print(json.dumps(asdict(scores)) if as_json else table, flush=True)
-
-
-def _unless_dash(path: Path | None) -> Path | None:
-    return None if path == Path("-") else path
-
-
-def _check_choices(text: str | None, input_file: Path | None, n_best: int | None, as_json: bool) -> None:
-    if text is not None and input_file:
-        raise DijiError("there are two inputs: give either the text or -i")
-    if (n_best or 1) > 1 and not as_json:
-        raise DijiError("--n-best gives several outputs for each input: add --json to hold them")

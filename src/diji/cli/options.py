@@ -8,11 +8,14 @@ from typer import Argument, Option
 MODEL_PANEL, SEARCH_PANEL = "Running the model", "Search"
 
 Model = Annotated[str, Argument(help="A name on the Hugging Face hub, or a folder.", show_default=False)]
+Text = Annotated[str | None, Argument(help="With neither this nor -i, standard input is read.")]
 Input = Annotated[
     Path | None, Option("--input", "-i", help="Read this file, which may be gzipped; - is standard input.")
 ]
-Data = Annotated[list[Path], Argument(help="Two aligned text files, or one TSV, CSV, JSON Lines or TMX file.")]
-Columns = Annotated[str | None, Option(help="A table's source and target, by name or number: 1,2.")]
+Data = Annotated[
+    list[Path], Argument(help="Two aligned text files; one TSV, CSV, JSON Lines or TMX file; or plain text.")
+]
+Columns = Annotated[str | None, Option(help="A table's source and target, or text and label, by name or number: 1,2.")]
 Encodings = Annotated[str, Option(help="Of files with no byte-order mark: one for all, or one each, as utf-8,gbk.")]
 Encoding = Annotated[str, Option(help="Of input files that have no byte-order mark.")]
 Source = Annotated[str | None, Option("--from", help="The source language: a code or an English name.")]
@@ -28,6 +31,13 @@ MinNewTokens = Annotated[int | None, Option(help="Do not end before this many.",
 MaxNewTokens = Annotated[int | None, Option(help="Stop after this many.", rich_help_panel=SEARCH_PANEL)]
 NoRepeat = Annotated[int | None, Option(help="Repeat no run of this many tokens.", rich_help_panel=SEARCH_PANEL)]
 Temperature = Annotated[float | None, Option(help="Above 0, draw tokens at random.", rich_help_panel=SEARCH_PANEL)]
+TopK = Annotated[int | None, Option(help="Draw from this many tokens at most.", rich_help_panel=SEARCH_PANEL)]
+TopP = Annotated[float | None, Option(help="Draw from this share of the probability.", rich_help_panel=SEARCH_PANEL)]
+MinP = Annotated[
+    float | None, Option(help="Leave out tokens below this share of the best.", rich_help_panel=SEARCH_PANEL)
+]
+RepetitionPenalty = Annotated[float | None, Option(help="Above 1, avoids repeats.", rich_help_panel=SEARCH_PANEL)]
+Stop = Annotated[list[str] | None, Option(help="End before this text; one each time.", rich_help_panel=SEARCH_PANEL)]
 Seed = Annotated[int | None, Option(help="Makes the random draws repeatable.", rich_help_panel=SEARCH_PANEL)]
 
 Device = Annotated[str, Option(help="auto (the CPU), or a PyTorch device.", rich_help_panel=MODEL_PANEL)]

@@ -5,16 +5,27 @@ import logging
 import sys
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, TypeVar
 
+from diji.errors import DijiError
 from diji.tasks.requests import FLAGS, Output
 
 log = logging.getLogger(__name__)
 LINES_NAMED = 5
+Item = TypeVar("Item")
 
 
 def formatted(output: Output, as_json: bool) -> str:
-    return json.dumps(_fields(output), ensure_ascii=False).translate(_LINE_ENDS) if as_json else output.text
+    return as_json_line(_fields(output)) if as_json else output.text
+
+
+def as_json_line(fields: dict[str, Any]) -> str:
+    return json.dumps(fields, ensure_ascii=False).translate(_LINE_ENDS)
+
+
+def check_n_best(n_best: int | None, as_json: bool) -> None:
+    if (n_best or 1) > 1 and not as_json:
+        raise DijiError("--n-best gives several outputs for each input: add --json to hold them")
 
 
 _LINE_ENDS = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}  # some readers would end the line there
@@ -25,16 +36,16 @@ def _fields(output: Output) -> dict[str, Any]:
     return fields | {"alternatives": list(map(_fields, output.alternatives))} if output.alternatives else fields
 
 
-def with_progress(outputs: Iterable[Output], total: int | None) -> Iterable[Output]:
+def with_progress(outputs: Iterable[Item], total: int | None, doing: str = "Translating") -> Iterable[Item]:
     if not sys.stderr.isatty():
         return outputs
     from rich.console import Console
     from rich.progress import MofNCompleteColumn, Progress
 
-    def tracked() -> Iterator[Output]:
+    def tracked() -> Iterator[Item]:
         columns = (*Progress.get_default_columns(), MofNCompleteColumn())
         with Progress(*columns, console=Console(stderr=True), redirect_stdout=False, refresh_per_second=4) as bar:
-            yield from bar.track(outputs, total, description="Translating")
+            yield from bar.track(outputs, total, description=doing)
 
     return tracked()
 

@@ -25,10 +25,10 @@ def train(
     ] = None,
     source: options.Source = None,
     target: options.Target = None,
-    task: Annotated[str, Option(help="What the model learns to do.")] = "translate",
+    task: Annotated[str, Option(help="translate, generate, fill or classify.")] = "translate",
     minutes: Annotated[float | None, Option(help="The time for the whole command.")] = None,
     steps: Annotated[int | None, Option(help="The number of updates, for a run that repeats exactly.")] = None,
-    preset: Annotated[str | None, Option(help="t5 (the default), marian, modern, base or big.")] = None,
+    preset: Annotated[str | None, Option(help="t5, marian, modern, base or big; gpt or llama; bert.")] = None,
     init: Annotated[str | None, Option(help="Fine-tune this model. Add --set lora_rank=16 for LoRA.")] = None,
     seed: Annotated[int | None, Option(help="For the first weights, the data's order and dropout.")] = None,
     config: Annotated[Path | None, Option(help="A TOML file of settings.")] = None,
@@ -42,7 +42,7 @@ def train(
     threads: options.Threads = None,
     precision: Annotated[str, Option(help="auto, bfloat16 or float32.", rich_help_panel=options.MODEL_PANEL)] = "auto",
 ) -> None:
-    """Train a translator on your own files. diji picks whatever you do not set."""
+    """Train a model on your own files. diji picks whatever you do not set."""
     started = time.monotonic() - time.process_time()  # the budget covers starting Python, too
     from diji.training.settings import parse_assignments
     from diji.training.train import Command

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 PRECISIONS = ("auto", "int8", "bfloat16", "float32")
-LIMITS = {(True, True): (0.02, 0.0015), (False, True): (0.008, 0.0), (True, False): (0.001, 0.0005)}
+LIMITS = {(True, True): (0.02, 0.0015), (False, True): (0.008, 0.0), (True, False): (0.0007, 0.0002)}
 """By whether a model has an encoder and a decoder: how far int8 may stray from float32 on the trial before `auto`
 leaves it, and the same for leaving paired products, which have a bit less, for plain ones."""
 MAX_THREADS = 1024

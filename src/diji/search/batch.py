@@ -3,7 +3,6 @@
 import heapq
 from collections.abc import Sequence
 from dataclasses import replace
-from os.path import commonprefix
 
 import numpy as np
 
@@ -11,7 +10,7 @@ from diji.search.beams import Beams
 from diji.search.decoder import Decoder, Earlier, Floats, Ints, Step
 from diji.search.rules import Group, Rules
 from diji.search.sampling import draw
-from diji.search.settings import Hypothesis, Request
+from diji.search.settings import Hypothesis, Request, shared_length
 
 
 class Batch:
@@ -107,6 +106,6 @@ def _earlier(request: Request) -> Earlier | None:
     """Empties the request's cache, since the state is about to change."""
     if (cache := request.cache) is None or cache.state is None:
         return None
-    earlier = Earlier(cache.state, len(commonprefix([list(cache.tokens), list(request.prompt[:-1])])))
+    earlier = Earlier(cache.state, shared_length(cache.tokens, request.prompt[:-1]))
     cache.tokens, cache.state = (), None
     return earlier

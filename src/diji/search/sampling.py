@@ -6,7 +6,7 @@ from diji.search.decoder import Floats
 from diji.search.settings import SearchSettings
 
 _FLOORS = (1e-2, 1e-4, 1e-7, 0.0)
-"""Of the best token's chance. Sorting a whole vocabulary takes longer than a small model's step, and is seldom needed."""
+"""Of the best token's chance. Sorting a whole vocabulary can take longer than a step, and is seldom needed."""
 
 
 def draw(log_probs: Floats, settings: SearchSettings, random: np.random.Generator) -> int:

@@ -93,6 +93,11 @@ class PromptCache:
     """The engine's own. It serves one request at a time."""
 
 
+def shared_length(one: Sequence[int], other: Sequence[int]) -> int:
+    """Of the tokens that both start with."""
+    return next((at for at, (a, b) in enumerate(zip(one, other, strict=False)) if a != b), min(len(one), len(other)))
+
+
 @dataclass(frozen=True)
 class Request:
     source: Sequence[int]

@@ -4,13 +4,13 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-from diji.checkpoints.chat import Message, checked_messages
 from diji.checkpoints.checkpoint import Checkpoint
 from diji.errors import DijiError
 from diji.search.scheduler import Scheduler
 from diji.search.settings import PromptCache
 from diji.tasks.generate import Generation, continuing
 from diji.tasks.requests import Output, check_text, settings_for
+from diji.text.documents import Message
 
 USUAL_LIMIT = 2048
 
@@ -26,10 +26,8 @@ class Chat:
                 f"{checkpoint.files.name} has no chat template: use `diji generate`, or a model that was taught to chat"
             )
         self.checkpoint, self.scheduler, self.template, self.messages = checkpoint, scheduler, template, messages
-        # Some checkpoints name the token that ends a turn in their tokenizer alone.
-        turn_end = checkpoint.tokenizer.id_of(checkpoint.special_tokens.get("eos_token", ""))
-        ends = {*checkpoint.search_defaults["end_tokens"], turn_end} - {None}
-        self.settings = settings_for(checkpoint, checkpoint.search_defaults, {"end_tokens": sorted(ends)}, options)
+        ends = template.end_tokens(checkpoint.search_defaults["end_tokens"])
+        self.settings = settings_for(checkpoint, checkpoint.search_defaults, {"end_tokens": ends}, options)
         self.last: Output | None = None
         """The latest reply."""
         self._cache = PromptCache()
@@ -43,7 +41,7 @@ class Chat:
     def stream(self, text: str) -> Iterator[str]:
         """The reply, piece by piece. It and `text` join `messages` once it is whole."""
         asked = [{"role": "user", "content": check_text(text)}]
-        prompt = self.template.encode(checked_messages([*self.messages, *asked]))
+        prompt = self.template.encode([*self.messages, *asked])
         # A reply that is cancelled may still be running, so it takes the cache with it.
         cache, self._cache = self._cache, PromptCache()
         request = replace(continuing(self.checkpoint, prompt, self.settings, USUAL_LIMIT), cache=cache)

@@ -52,18 +52,18 @@ def embed(checkpoint: Checkpoint, engine: Engine, texts: Iterable[str]) -> Itera
     return _each_group(checkpoint, engine, map(str.lower, prepared) if pooling.lower_case else prepared, longest, run)
 
 
-def classify(checkpoint: Checkpoint, engine: Engine, texts: Iterable[str]) -> Iterator[Classification]:
+def classify(checkpoint: Checkpoint, engine: Engine, texts: Iterable[str], first: int) -> Iterator[Classification]:
     config = checkpoint.config
 
     def run(sequences: list[list[int]], cut: list[bool]) -> list[Classification]:
-        logits = np.stack([rows[0] for rows in engine.score(sequences, None)]).astype(np.float64)
+        logits = np.stack([rows[0] for rows in engine.score(sequences, None)])
         chances = np.exp(log_softmax(logits) if config.exclusive_labels else -np.logaddexp(0, -logits))
         ranked = (
             dict(sorted(zip(config.labels, row, strict=True), key=lambda item: -item[1])) for row in chances.tolist()
         )
         return [Classification(next(iter(one)), one, ("cut",) * flag) for one, flag in zip(ranked, cut, strict=True)]
 
-    groups = _each_group(checkpoint, engine, map(check_text, many(texts)), config.max_length, run)
+    groups = _each_group(checkpoint, engine, map(check_text, many(texts)), config.max_length, run, first)
     return (result for group in groups for result in group)
 
 
@@ -82,9 +82,8 @@ def fill(checkpoint: Checkpoint, engine: Engine, text: str, count: int) -> list[
     marking = tokenizer.marking
     tokens = [*framing.before, *marking.encode(marking.swapped(mask).join(parts)), *framing.after]
     if len(tokens) > checkpoint.config.max_length:
-        raise DijiError(
-            f"a text of {len(tokens):,} tokens is over the model's limit of {checkpoint.config.max_length:,}: shorten it"
-        )
+        sizes = f"{len(tokens):,} tokens is over the model's limit of {checkpoint.config.max_length:,}"
+        raise DijiError(f"a text of {sizes}: shorten it")
     check_ids(checkpoint, tokens)
     [logits] = engine.score([tokens], None)
     return [
@@ -107,6 +106,7 @@ def _each_group(
     texts: Iterable[str],
     longest: int,
     run: Callable[[list[list[int]], list[bool]], Result],
+    first: int = 1,
 ) -> Iterator[Result]:
     """Texts of more than `longest` tokens lose their ends, and a warning at the end says which."""
     framing = checkpoint.prompts.plain
@@ -120,11 +120,12 @@ def _each_group(
         ]
         return run(sequences, cut := [len(tokens) > room for tokens in encoded]), cut
 
-    seen, too_long, named = 0, 0, list[str]()
+    seen, too_long, named = first - 1, 0, list[str]()
     for result, cut in on_lanes(engine, work, grouped(texts, lambda text: len(text) + 12, GROUP_CHARACTERS)):
         named = [*named, *(str(number) for number, flag in enumerate(cut, seen + 1) if flag)][:TEXTS_NAMED]
         seen, too_long = seen + len(cut), too_long + sum(cut)
         yield result
     if too_long:
-        which = f"text{'s' * (too_long > 1)} {', '.join(named)}{f' and {too_long - len(named):,} more' * (too_long > len(named))}"
+        more = f" and {too_long - len(named):,} more" * (too_long > len(named))
+        which = f"text{'s' * (too_long > 1)} {', '.join(named)}{more}"
         log.warning("%s: the model reads only %d tokens, so the end was left out; split long texts", which, longest)

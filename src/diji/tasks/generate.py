@@ -10,7 +10,7 @@ from diji.errors import DijiError
 from diji.search.scheduler import Result, Scheduler
 from diji.search.settings import Hypothesis, Request, SearchSettings
 from diji.tasks.requests import Output, check_ids, check_text, encode, flags_of, make_request, settings_for
-from diji.text.streaming import TextStream, continuation
+from diji.text.streaming import TextStream, before_stops
 
 LEAST_LIMIT = 256
 """A short instruction can have a long answer."""
@@ -28,7 +28,10 @@ class Generation:
         """The text goes on from the tokens `before`."""
         self.checkpoint, self.before, settings = checkpoint, before, request.settings
         self._text = TextStream(checkpoint.tokenizer, before, settings.stop)
+        self._shown = 0
         self._pieces: queue.SimpleQueue[str | None] = queue.SimpleQueue()
+        # Some translators' tokenizers tidy the spaces in what they have already given, so their text comes whole.
+        self._streams = streams = streams and not request.source
         # A beam's best hypothesis is not known until the end.
         self.request = (
             replace(request, watch=self._watch) if settings.beam == 1 and (streams or settings.stop) else request
@@ -42,34 +45,37 @@ class Generation:
             result.add_done_callback(lambda _, pieces=generation._pieces: pieces.put(None))  # type: ignore[misc]
 
     def __iter__(self) -> Iterator[str]:
-        shown = 0
         try:
             for piece in iter(self._pieces.get, None):
-                shown += len(piece)
+                self._shown += len(piece)
                 yield piece
-            if rest := self.output.text[shown:]:
+            if rest := self.output.text[self._shown :]:
+                self._shown += len(rest)
                 yield rest
         finally:
             self.result.cancel()
+            self._pieces.put(None)  # so that iterating again does not wait for ever
 
     @property
     def output(self) -> Output:
+        if self.result.cancelled():
+            raise DijiError("the stream was left before its end, and so has no output: read all of it")
         best, *others = map(self._output, self.result.result())
         return replace(best, alternatives=tuple(others))
 
     def _watch(self, token: int) -> bool:
-        if token not in self.request.settings.end_tokens and (piece := self._text.add(token)):
+        if token not in self.request.settings.end_tokens and (piece := self._text.add(token)) and self._streams:
             self._pieces.put(piece)
         return self._text.stopped
 
     def _output(self, found: Hypothesis) -> Output:
         settings, tokenizer = self.request.settings, self.checkpoint.tokenizer
         written = found.tokens[: -1 if found.tokens[-1] in settings.end_tokens else None]
-        text, flags = (
-            continuation(tokenizer, self.before, written, settings.stop),
-            flags_of(self.checkpoint, self.request, found),
-        )
-        return Output(text, found.score, tuple(sorted(flags)), found.tokens)
+        if self.request.source:
+            text = before_stops(tokenizer.decode(written), settings.stop)
+        else:
+            text = TextStream(tokenizer, self.before, settings.stop).all_of(written)
+        return Output(text, found.score, tuple(sorted(flags_of(self.checkpoint, self.request, found))), found.tokens)
 
 
 def begin(

@@ -1,7 +1,8 @@
 """`diji.load`, and the model that it returns."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property, partial
+from itertools import starmap
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
@@ -13,13 +14,16 @@ from diji.engines.choose import Source, open_engine
 from diji.errors import DijiError
 from diji.search.decoder import Floats
 from diji.search.scheduler import Scheduler
-from diji.search.settings import Request, SearchSettings
+from diji.search.settings import Request, make_settings
 from diji.tasks import encoders
+from diji.tasks.accuracy import Accuracy, label_numbers
 from diji.tasks.encoders import Candidate, Classification
 from diji.tasks.evaluate import Scores, check_aligned, score
 from diji.tasks.generate import Generation, begin, generate
+from diji.tasks.likelihood import Likelihood, likelihood
 from diji.tasks.requests import Output, check_ids, check_text, encode, make_request, many, settings_for
 from diji.tasks.translate import Translator
+from diji.text.documents import Document, Message, is_conversation
 
 if TYPE_CHECKING:
     from diji.models.transformer import Transformer
@@ -34,10 +38,11 @@ TRIAL_TEXT = (
 TRIAL_TOKENS = 48
 """What a translator writes for it. Other models only read, and so get more to read."""
 MORE_TRIAL_TEXT = (
-    " The old bridge was built in 1887, when most goods still came up the river by boat, and it was never meant to carry"
-    ' lorries. "We have patched it every winter for twenty years," said one engineer, "and we cannot go on like that."\n\n'
-    "Water boils at a lower temperature on a mountain, because the air there presses on it less. That is why rice takes"
-    " longer to cook at high altitude. If you don't have a pressure cooker, add a little more water and wait ten minutes."
+    " The old bridge was built in 1887, when most goods still came up the river by boat, and it was never meant to"
+    ' carry lorries. "We have patched it every winter for twenty years," said one engineer, "and we cannot go on'
+    ' like that."\n\nWater boils at a lower temperature on a mountain, because the air there presses on it less. That'
+    " is why rice takes longer to cook at high altitude. If you don't have a pressure cooker, add a little more water"
+    " and wait ten minutes."
 )
 
 
@@ -122,7 +127,7 @@ class Model:
         from diji.tasks.chat import Chat
 
         self._check_can("generate")
-        first: list[Mapping[str, str]] = [] if system is None else [{"role": "system", "content": check_text(system)}]
+        first: list[Message] = [] if system is None else [{"role": "system", "content": check_text(system)}]
         return Chat(self.checkpoint, self.scheduler, first, search)
 
     def embed(self, text: str | Iterable[str]) -> Floats:
@@ -134,12 +139,39 @@ class Model:
         return np.concatenate(groups) if groups else self.embed([""])[:0]
 
     @overload
-    def classify(self, text: str) -> Classification: ...
+    def classify(self, text: str) -> Classification: ...  # type: ignore[overload-overlap]
     @overload
     def classify(self, text: Iterable[str]) -> list[Classification]: ...
     def classify(self, text: str | Iterable[str]) -> Classification | list[Classification]:
+        return _one_or_many(text, lambda texts: list(self.classifications(texts)))
+
+    def classifications(self, texts: Iterable[str], first: int = 1) -> Iterator[Classification]:
+        """As `classify`, for any number of texts in bounded memory. A warning numbers them from `first`."""
         self._check_can("classify")
-        return _one_or_many(text, lambda texts: list(encoders.classify(self.checkpoint, self.engine, texts)))
+        return encoders.classify(self.checkpoint, self.engine, texts, first)
+
+    def accuracy(self, texts: Iterable[str], labels: Iterable[str | int]) -> Accuracy:
+        """`labels` are the model's names for them, or their numbers."""
+        self._check_can("classify")
+        texts, given = list(many(texts)), [str(label).strip() for label in labels]
+        if not texts or len(texts) != len(given):
+            raise DijiError(
+                f"there are {len(texts)} texts and {len(given)} labels: give one for each, and at least one"
+            )
+        names, numbers = self.config.labels, label_numbers(given, self.config.labels)
+        right = sum(
+            result.label == names[numbers[label]]
+            for result, label in zip(self.classifications(texts), given, strict=True)
+        )
+        return Accuracy(right / len(texts), len(texts))
+
+    def likelihood(self, documents: str | Iterable[str | list[Message] | Document]) -> Likelihood:
+        """The loss and perplexity on one text, or on several texts or conversations."""
+        if self.config.task != "fill":
+            self._check_can("generate")
+        if isinstance(documents, str):
+            documents = [Document(1, check_text(documents), whole=False)]
+        return likelihood(self.checkpoint, self.engine, starmap(_as_document, enumerate(documents, 1)))
 
     def fill(self, text: str, count: int = 5) -> list[list[Candidate]]:
         """For each `[MASK]` or `<mask>` in the text, its likeliest tokens."""
@@ -173,12 +205,20 @@ def _one_or_many(given: str | Iterable[str], run: Callable[[Iterable[str]], list
     return run(given) if isinstance(given, Iterable) and not isinstance(given, str | bytes) else run([given])[0]
 
 
+def _as_document(number: int, given: Any) -> Document:
+    return (
+        given
+        if isinstance(given, Document)
+        else Document(number, given if is_conversation(given) else check_text(given))
+    )
+
+
 def _trial(checkpoint: Checkpoint) -> Request:
     if checkpoint.config.task != "translate":
         [tokens] = encode(checkpoint, [checkpoint.prompts.plain], [TRIAL_TEXT + MORE_TRIAL_TEXT])
         check_ids(checkpoint, tokens := tokens[: checkpoint.config.max_length])
         sides = ([], tokens) if checkpoint.config.decoder_layers else (tokens, [])
-        return Request(*sides, SearchSettings(), limit=0)
+        return Request(*sides, make_settings(), limit=0)
     framing, length = checkpoint.prompts.typical(), min(TRIAL_TOKENS, checkpoint.config.max_length - 1)
     [source] = encode(checkpoint, [framing], [TRIAL_TEXT])
     forced = framing.forced or checkpoint.search_defaults.get("forced_tokens")

@@ -15,6 +15,11 @@ Languages = tuple[str | None, str | None]
 """The source's and the target's, where they are known."""
 
 _ROLES = ({"source", "src", "input", "original"}, {"target", "tgt", "trg", "reference", "ref", "translation", "output"})
+_LABELLED = (
+    {"", "review", "content", "comment", "message", "tweet", "input", "question", "document"},
+    {"label", "labels", "class", "category", "sentiment", "topic", "intent", "target"},
+)
+"""A column that is named `text` or `sentence` has the empty label."""
 _FILLERS = {"text", "sentence", "sentences", "segment"}
 _SELDOM_LANGUAGES = {"id", "no", *_ROLES[0], *_ROLES[1]}
 """Codes of Indonesian, Norwegian and Sardinian (`src`) that more often mean something else."""
@@ -30,6 +35,8 @@ class Wanted:
     target: str | None = None
     columns: str | None = None
     """Two names, or numbers from 1, with a comma between. They overrule everything else."""
+    labelled: bool = False
+    """The sources are texts, and the targets their labels."""
 
 
 @dataclass(frozen=True)
@@ -54,14 +61,24 @@ def by_file_name(paths: Sequence[Path], wanted: Wanted) -> Columns:
 def by_name(file: str, header: Sequence[str], wanted: Wanted) -> Columns | None:
     """None if this row is no header."""
     labels = [_label(cell) for cell in header]
-    found = _as_asked(labels, wanted) or _two_languages(file, labels, wanted)
-    is_header = found is not None or sum(is_known(label) or label in _ROLES[0] | _ROLES[1] for label in labels) > 1
+    if wanted.labelled:
+        text, label = (
+            _only([i for i, label in enumerate(labels) if label in words and header[i].strip()]) for words in _LABELLED
+        )
+        if text is not None and len(labels) == 2:
+            label = 1 - text
+        found = None if text is None or label is None else Columns(text, label)
+        is_header = text is not None or any(label in _LABELLED[1] for label in labels)
+    else:
+        found = _as_asked(labels, wanted) or _two_languages(file, labels, wanted)
+        is_header = found is not None or sum(is_known(label) or label in _ROLES[0] | _ROLES[1] for label in labels) > 1
     if wanted.columns:
         found = _chosen(file, wanted.columns, [cell.strip().lower() for cell in header])
         if not is_header and wanted.columns.replace(",", "").replace(" ", "").isdecimal():
             return None
     if is_header and not found:
-        raise DijiError(f"{file} has the columns {', '.join(header)}: choose two with --from and --to, or --columns")
+        options = "--columns" if wanted.labelled else "--from and --to, or --columns"
+        raise DijiError(f"{file} has the columns {', '.join(header)}: choose two with {options}")
     return found and replace(found, languages=(_language(labels[found.source]), _language(labels[found.target])))
 
 
@@ -70,6 +87,8 @@ def by_content(file: str, rows: Sequence[Sequence[str]], wanted: Wanted) -> Colu
     if wanted.columns:
         return _chosen(file, wanted.columns, [""] * len(rows[0]))
     cells = [[row[index] for row in rows if index < len(row)] for index in range(len(rows[0]))]
+    if wanted.labelled:
+        return _text_and_label(file, cells)
     prose = [index for index, column in enumerate(cells) if sum(map(has_letters, column)) > len(column) / 2]
     if len(prose) > 2:
         prose = [index for index in prose if not _repeats(cells[index])]
@@ -87,6 +106,16 @@ def by_content(file: str, rows: Sequence[Sequence[str]], wanted: Wanted) -> Colu
         f"--columns {second + 1},{first + 1} reverses that"
     )
     return Columns(*orders[0], notice=notice if len(orders) > 1 else None)
+
+
+def _text_and_label(file: str, cells: Sequence[Sequence[str]]) -> Columns:
+    """Of two columns, the one with the longer cells is the text."""
+    if len(cells) != 2:
+        raise DijiError(
+            f"{file} has no header, and {len(cells)} columns: choose the text and the label, as in --columns 1,2"
+        )
+    first, second = (sum(map(len, column)) for column in cells)
+    return Columns(0, 1) if first >= second else Columns(1, 0)
 
 
 def _as_asked(labels: Sequence[str], wanted: Wanted) -> Columns | None:

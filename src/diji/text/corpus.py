@@ -64,13 +64,20 @@ def open_corpus(paths: Sequence[Path], wanted: Wanted, encodings: Sequence[str])
     if len(paths) != 1:
         raise DijiError(f"there are {len(paths)} data files: give two aligned text files, or one table of pairs")
     [path] = paths
-    kind = Path(path.name.lower().removesuffix(".gz")).suffix
-    if kind == ".tmx":
+    if (kind := _kind(path)) == ".tmx":
         return Corpus(Columns(0, 1), _translation_memory(path, wanted))
     lines = _lines(path, encodings[0])
-    if kind in (".jsonl", ".ndjson", ".json"):
+    if is_json_lines(path):
         return _json_lines(path, lines, wanted)
     return _table(path, _comma_separated(path, lines) if kind == ".csv" else _tab_separated(lines), wanted)
+
+
+def is_json_lines(path: Path) -> bool:
+    return _kind(path) in (".jsonl", ".ndjson", ".json")
+
+
+def _kind(path: Path) -> str:
+    return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
 def _lines(path: Path, encoding: str) -> Iterator[str]:
@@ -153,7 +160,12 @@ def _cells(path: Path, rows: Iterator[Row], columns: Columns, width: int) -> Ite
 
 
 def _json_lines(path: Path, lines: Iterator[str], wanted: Wanted) -> Corpus:
-    records = ((line, _record(path, line, text)) for line, text in enumerate(lines, 1) if text.strip())
+    records = json_records(path, lines)
+    if wanted.labelled:  # a label may be a number
+        records = (
+            (line, {key: str(value) if isinstance(value, int) else value for key, value in record.items()})
+            for line, record in records
+        )
     if (first := next(records, None)) is None:
         return Corpus(Columns(0, 1), iter(()))
     names = list(first[1])
@@ -161,10 +173,14 @@ def _json_lines(path: Path, lines: Iterator[str], wanted: Wanted) -> Corpus:
         raise DijiError(f"{path} has the keys {', '.join(names)}: name the two with --columns SOURCE,TARGET")
     source, target = names[columns.source], names[columns.target]
     pairs = (
-        Pair(line, _field(path, line, record, source), _field(path, line, record, target))
+        Pair(line, text_field(path, line, record, source), text_field(path, line, record, target))
         for line, record in chain([first], records)
     )
     return Corpus(columns, pairs)
+
+
+def json_records(path: Path, lines: Iterator[str]) -> Iterator[tuple[int, dict[str, Any]]]:
+    return ((line, _record(path, line, text)) for line, text in enumerate(lines, 1) if text.strip())
 
 
 def _record(path: Path, line: int, text: str) -> dict[str, Any]:
@@ -178,7 +194,7 @@ def _record(path: Path, line: int, text: str) -> dict[str, Any]:
     return nested if isinstance(nested, dict) else record
 
 
-def _field(path: Path, line: int, record: dict[str, Any], key: str) -> str:
+def text_field(path: Path, line: int, record: dict[str, Any], key: str) -> str:
     if not isinstance(text := record.get(key), str):
         raise DijiError(f"{path}, line {line}, has no text under {key!r}: mend or remove it")
     if found := _NOT_TEXT.search(text):

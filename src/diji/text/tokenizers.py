@@ -10,7 +10,7 @@ from typing import Protocol
 
 import sentencepiece
 import tokenizers
-from tokenizers import models, pre_tokenizers
+from tokenizers import models, pre_tokenizers, processors
 
 WORD_START = "▁"
 
@@ -71,6 +71,12 @@ class JsonTokenizer:
 
     def id_of(self, token: str) -> int | None:
         return self.backend.token_to_id(token)
+
+
+def framing(backend: tokenizers.Tokenizer, first: str, last: str) -> processors.PostProcessor:
+    """What puts these two tokens around each text."""
+    ids = [(token, backend.token_to_id(token)) for token in (first, last)]
+    return processors.TemplateProcessing(single=f"{first} $A {last}", special_tokens=ids)
 
 
 class Marking:

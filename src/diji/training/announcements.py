@@ -5,19 +5,10 @@ from pathlib import Path
 
 from diji.models.transformer import Transformer
 from diji.training.data.findings import Finding
-from diji.training.data.survey import Survey
 from diji.training.display import Display, duration
 from diji.training.hardware import Hardware
 from diji.training.progress import Progress
 from diji.training.settings import Recipe
-
-
-def corpus(display: Display, survey: Survey) -> None:
-    direction = "".join(f" {word} {label}" for word, label in (("from", survey.source), ("to", survey.target)) if label)
-    valid = f"{len(survey.valid):,} {'held out' if survey.held_out else 'given'} for validation"
-    display.say("Data", f"{survey.pairs:,} pairs{direction}, and {valid}; line {survey.example.line} reads")
-    display.quote("source", survey.example.source)
-    display.quote("target", survey.example.target)
 
 
 def findings(display: Display, found: Iterable[Finding]) -> None:
@@ -27,7 +18,8 @@ def findings(display: Display, found: Iterable[Finding]) -> None:
 
 def picks(display: Display, module: Transformer, recipe: Recipe, hardware: Hardware) -> None:
     config, weights = module.config, sum(weight.numel() for weight in module.parameters())
-    shape = f"{config.encoder_layers}+{config.decoder_layers} layers of width {config.d_model}, {config.heads} heads"
+    layers = "+".join(str(count) for count in (config.encoder_layers, config.decoder_layers) if count)
+    shape = f"{layers} layers of width {config.d_model}, {config.heads} heads"
     kind = f"{config.activation}, {config.positions} positions, dropout {config.dropout:g}"
     display.say("Model", f"{weights:,} weights: {shape}, {kind}, vocabulary {config.vocab_size:,}")
     budget = f"{recipe.steps:,} steps" if recipe.steps else f"{recipe.minutes:g} min"
@@ -39,12 +31,11 @@ def picks(display: Display, module: Transformer, recipe: Recipe, hardware: Hardw
 
 def result(display: Display, progress: Progress, folder: Path) -> None:
     if progress.best and progress.ended_by:
-        early = ", stopping early as BLEU no longer rose" * (progress.ended_by == "patience")
-        kept = f"step {progress.best.step:,}, with validation BLEU {progress.best.bleu:.2f}"
+        early = ", stopping early as validation no longer improved" * (progress.ended_by == "patience")
+        kept = f"step {progress.best.step:,}, with validation {progress.best.describe()}"
         if untuned := progress.untuned:
-            kept += (
-                f", {'WORSE than' if untuned.bleu > progress.best.bleu else 'against'} {untuned.bleu:.2f} before tuning"
-            )
+            comparison = "WORSE than" if untuned.merit > progress.best.merit else "against"
+            kept += f", {comparison} {untuned.describe()} before tuning"
         display.say(
             "Finished", f"{progress.step:,} steps in {duration(progress.seconds)}{early}; {folder} holds {kept}"
         )

@@ -2,18 +2,15 @@
 
 import math
 from dataclasses import dataclass
-from functools import lru_cache
 from itertools import pairwise
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from diji.training.settings import Recipe
+from diji.tasks.likelihood import IGNORED
 
 Ints = NDArray[np.int64]
-IGNORED = -100
-"""The label of a token from which nothing is learnt."""
 
 
 class Packed(NamedTuple):
@@ -22,6 +19,8 @@ class Packed(NamedTuple):
 
     def between(self, before: tuple[int, ...], after: tuple[int, ...]) -> "Packed":
         """With these tokens around each sentence."""
+        if not before and not after:
+            return self
         ends = self.lengths.cumsum()
         places = np.column_stack([ends - self.lengths] * len(before) + [ends] * len(after))
         added = np.tile(before + after, len(ends))
@@ -71,63 +70,3 @@ class Part(NamedTuple):
     batch: Batch
     seed: int
     """For its dropout, which so depends on no thread, process or earlier step."""
-
-
-class Pairs(Protocol):
-    @property
-    def lengths(self) -> NDArray[np.integer]: ...
-
-    def take(self, indexes: Ints) -> tuple[Ints, Ints]: ...
-
-
-@dataclass(frozen=True)
-class Frames:
-    """The special tokens around a source and a target."""
-
-    before: tuple[int, ...]
-    after: tuple[int, ...]
-    start: int
-    forced: tuple[int, ...]
-    end: int
-
-    @property
-    def most_added(self) -> int:
-        return max(len(self.before + self.after), len(self.forced) + 1)
-
-
-class TranslationBatches:
-    """Each epoch goes through the pairs in an order of its own. A batch follows from `seen`, the pairs before it."""
-
-    def __init__(self, pairs: Pairs, frames: Frames, recipe: Recipe, halves: NDArray[np.int32] | None = None) -> None:
-        """`halves` has the two pieces that each piece was merged from, for subword dropout."""
-        self.pairs, self.frames, self.recipe = pairs, frames, recipe
-        self.halves = halves if recipe.subword_dropout else None
-        self.count = len(pairs.lengths)
-        self.longest = int(pairs.lengths.max()) * (1 if self.halves is None else 2) + frames.most_added
-        self._order = lru_cache(2)(lambda epoch: np.random.default_rng([recipe.seed, epoch]).permutation(self.count))
-
-    def at(self, seen: int, by_length: bool = False) -> Batch:
-        """`by_length` sorts within the batch, so that its parts need little padding where they get any."""
-        frames, indexes = self.frames, self._indexes(seen)
-        if by_length:
-            indexes = indexes[self.pairs.lengths[indexes].max(axis=1).argsort(kind="stable")]
-        sides = list(map(Packed, self.pairs.take(indexes), self.pairs.lengths[indexes].T.astype(np.int64)))
-        if self.halves is not None:
-            random = np.random.default_rng([self.recipe.seed, seen, 1])
-            sides = [
-                side.subdivided(self.halves, random.random(len(side.tokens)) < self.recipe.subword_dropout)
-                for side in sides
-            ]
-        source, target = sides
-        # Teacher forcing: the decoder reads the target, one token late. Forced tokens are given, not predicted.
-        read = source.between(frames.before, frames.after), target.between((frames.start, *frames.forced), ())
-        return Batch(read, target.between((IGNORED,) * len(frames.forced), (frames.end,)).tokens)
-
-    def _indexes(self, seen: int) -> Ints:
-        epoch, place = divmod(seen, self.count)
-        most = min(self.count, math.ceil(self.recipe.batch_tokens / 2))
-        coming = self._order(epoch)[place : place + most]
-        if len(coming) < most:
-            coming = np.concatenate([coming, self._order(epoch + 1)[: most - len(coming)]])
-        sizes = self.pairs.lengths[coming, 1].cumsum(dtype=np.int64) + np.arange(1, most + 1)
-        return coming[: max(1, sizes.searchsorted(self.recipe.batch_tokens, side="right"))]

@@ -7,19 +7,22 @@ from torch import Tensor
 from torch.nn import functional
 
 from diji.models.transformer import Transformer
-from diji.training.batches import IGNORED, Ints, Part
+from diji.tasks.likelihood import IGNORED
+from diji.training.batches import Ints, Part
 
 
 class EagerLearner:
     def __init__(self, module: Transformer, smoothing: float, product_type: torch.dtype) -> None:
         self.module, self.smoothing, self.product_type = module.train(), smoothing, product_type
-        self.device = module.output.weight.device
+        self.device = next(module.parameters()).device
 
     def backward(self, parts: Sequence[Part], loss_scale: float) -> float:
         return float(sum(self._backward(part, loss_scale) for part in parts))
 
     def _backward(self, part: Part, loss_scale: float) -> Tensor:
-        (source, source_real), (target, _) = (self._padded(*side, 0) for side in part.batch.sides)
+        sides = [self._padded(*side, 0) for side in part.batch.sides]
+        source, source_real = sides[0] if self.module.encoder else (None, None)
+        target = sides[-1][0] if self.module.decoder else None
         labels, _ = self._padded(part.batch.labels, part.batch.sides[-1].lengths, IGNORED)
         with torch.random.fork_rng([] if self.device.type == "cpu" else [self.device], device_type=self.device.type):
             torch.manual_seed(part.seed)

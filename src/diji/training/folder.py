@@ -10,7 +10,7 @@ import safetensors
 from torch import Tensor
 
 from diji.checkpoints.files import CONFIG, ModelFiles
-from diji.checkpoints.run import BASE, TOKENIZER, WEIGHTS, RunConfig, read_run_config
+from diji.checkpoints.run import BASE, TOKENIZERS, WEIGHTS, RunConfig, read_run_config
 from diji.checkpoints.weights import write_tensors
 from diji.errors import DijiError
 from diji.storage import replacing
@@ -47,7 +47,7 @@ class RunFolder:
             return run
         if (
             names
-            and not ((self / LOCK).exists() and names <= {RESUME, TOKENIZER, BASE, FINDINGS})
+            and not ((self / LOCK).exists() and names <= {RESUME, FINDINGS, *TOKENIZERS.values()})
             and not self._bare(names)
         ):
             raise DijiError(f"{self.path} holds other files, such as {min(names)}: give --out a new or empty folder")
@@ -106,7 +106,7 @@ class RunFolder:
             write_tensors(draft, tensors, metadata)
 
     def _clear(self) -> None:
-        for name in (CONFIG, TOKENIZER, FINDINGS, METRICS, START):
+        for name in (CONFIG, TOKENIZERS["own"], TOKENIZERS["json"], FINDINGS, METRICS, START):
             (self / name).unlink(missing_ok=True)
         for name in (BASE, TOKENS, TENSORBOARD):
             shutil.rmtree(self / name, ignore_errors=True)

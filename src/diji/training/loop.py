@@ -1,21 +1,22 @@
 """The one training loop: steps, weight averaging, validation, early stopping and checkpoints."""
 
+import math
 import time
+from collections.abc import Callable
 from contextlib import closing
-from typing import Protocol
 
 import torch
 from torch import Tensor
 
 from diji.checkpoints.run import WEIGHTS
 from diji.errors import DijiError
-from diji.tasks.evaluate import Scores
-from diji.training.batches import Batch
 from diji.training.display import Display, duration
 from diji.training.folder import SUMMARY, RunFolder
 from diji.training.progress import Progress, Validation, Window, learning_rate
 from diji.training.records import Records
+from diji.training.sampling import Batches
 from diji.training.signals import deferred_signals
+from diji.training.tasks.base import Report
 from diji.training.trainer import Order, Outcome, Trainer
 
 AVERAGE_EVERY = 4
@@ -32,18 +33,12 @@ CLOSING_SECONDS = 1.5
 """For the last checkpoint, and for Python to exit."""
 
 
-class Task(Protocol):
-    def batch(self, pairs_seen: int, by_length: bool) -> Batch: ...
-
-    def validate(self, weights: dict[str, Tensor]) -> tuple[Scores, list[tuple[str, str]]]:
-        """The scores, and labelled lines that show what the model does."""
-
-
 class Loop:
     def __init__(
         self,
         trainer: Trainer,
-        task: Task,
+        batches: Batches,
+        validate: Callable[[dict[str, Tensor]], Report],
         folder: RunFolder,
         display: Display,
         started: float,
@@ -51,8 +46,8 @@ class Loop:
         tunes: bool,
     ) -> None:
         """`started` is the command's start, by `time.monotonic`. If it `tunes` a model, that is scored first."""
-        self.tunes = tunes
-        self.trainer, self.recipe, self.task, self.folder, self.display = trainer, trainer.recipe, task, folder, display
+        self.trainer, self.recipe, self.batches, self.validate = trainer, trainer.recipe, batches, validate
+        self.folder, self.display, self.tunes = folder, display, tunes
         self.processes = trainer.hardware.processes
         self.average = trainer.weights.values[: len(trainer.weights.gradient)].clone()
         self.progress = folder.restore(self._state())
@@ -95,13 +90,13 @@ class Loop:
 
     def _step(self) -> None:
         progress, began = self.progress, time.monotonic()
-        batch = self.task.batch(progress.pairs_seen, by_length=not self.trainer.packs)
+        batch = self.batches.at(progress.examples_seen, by_length=not self.trainer.packs)
         rate = learning_rate(self.recipe, progress.step + 1, progress.share)
         outcome = self.trainer.step(self.processes.shared(Order(progress.step + 1, batch, rate, self.trainer.shares)))
         seconds, earlier_share = time.monotonic() - began, progress.share
         progress.advance(self.recipe, seconds, self._seconds_left())
-        progress.pairs_seen += batch.sentences
-        progress.tokens_seen += batch.labelled
+        progress.examples_seen += batch.sentences
+        progress.tokens_seen += len(batch.labels)
         if not outcome.finite:
             self._skip()
             return
@@ -110,7 +105,7 @@ class Loop:
             weight = AVERAGE_EVERY / max(AVERAGE_EVERY, self.recipe.averaging * progress.step)
             self.average.lerp_(self.trainer.weights.values[: len(self.average)], weight)
         for window in (progress.unrecorded, self._unshown):
-            window.add(outcome.loss, batch.labelled, seconds)
+            window.add(outcome.loss, batch, seconds)
         if int(progress.share * RECORDS) > int(earlier_share * RECORDS) or progress.unrecorded.seconds > RECORD_SECONDS:
             self._record(outcome, rate)
         if self._unshown.seconds > DISPLAY_SECONDS:
@@ -139,7 +134,10 @@ class Loop:
         window, self._unshown, progress = self._unshown, Window(), self.progress
         now, (began, first_share) = time.monotonic(), self._began or (0, progress.share)
         self._began = self._began or (now, progress.share)  # only now, since the first steps are slow
-        left = duration((now - began) * (1 - progress.share) / (progress.share - first_share)) if began else "?"
+        if self.recipe.minutes:
+            left = duration(60 * self.recipe.minutes - (now - self._origin))
+        else:
+            left = duration((now - began) * (1 - progress.share) / (progress.share - first_share)) if began else "?"
         status = f"step {progress.step:,}  loss {window.loss:.3f}  {window.speed:,.0f} tokens/s  {left} left"
         self.display.progress(progress.share, status)
 
@@ -164,12 +162,15 @@ class Loop:
         progress.validation_seconds = self._last_validation - began
 
     def _validation(self) -> Validation:
-        (scores, samples), step = self.task.validate(self._averaged()), self.progress.step
-        self.display.say("Validation", f"step {step:,}: BLEU {scores.bleu:.2f}, chrF {scores.chrf:.2f}")
+        scores, samples = self.validate(self._averaged())
+        if not all(map(math.isfinite, scores.values())):
+            self._diverged()
+        validation = Validation(step=self.progress.step, scores=scores)
+        self.display.say("Validation", f"step {validation.step:,}: {validation.describe()}")
         for label, text in samples:
             self.display.quote(label, text)
-        self.records.add(self._whereabouts() | {"bleu": scores.bleu, "chrf": scores.chrf})
-        return Validation(step=step, bleu=scores.bleu, chrf=scores.chrf)
+        self.records.add(self._whereabouts() | scores)
+        return validation
 
     def _checkpoint(self) -> None:
         """The state goes first, and holds the weights to publish, so a death between the two files loses nothing."""
@@ -202,4 +203,9 @@ class Loop:
     def _whereabouts(self) -> dict[str, float]:
         progress = self.progress
         seconds = round(time.monotonic() - self._origin, 2)
-        return {"step": progress.step, "pairs": progress.pairs_seen, "tokens": progress.tokens_seen, "seconds": seconds}
+        return {
+            "step": progress.step,
+            "examples": progress.examples_seen,
+            "tokens": progress.tokens_seen,
+            "seconds": seconds,
+        }

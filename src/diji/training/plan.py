@@ -9,12 +9,21 @@ import numpy as np
 
 from diji.models.config import ModelConfig, make_config, preset_settings
 from diji.nn.feedforward import GATED
-from diji.training.data.survey import Survey
 from diji.training.settings import Recipe, make_recipe
 
-DEFAULT_PRESET = "t5"
 SIZES = [(64, 2, 2), (96, 3, 2), (128, 3, 2), (192, 3, 2), (256, 4, 3), (384, 6, 3), (512, 6, 6), (1024, 6, 6)]
 """Width, encoder layers and decoder layers."""
+SINGLE_SIZES = [
+    (64, 2, 2),
+    (128, 4, 4),
+    (192, 4, 4),
+    (256, 6, 6),
+    (384, 6, 6),
+    (512, 8, 8),
+    (768, 12, 12),
+    (1024, 24, 24),
+]
+"""For a model that keeps one of the two stacks."""
 TOKENS_PER_WEIGHT = 2
 """A size is picked only if the budget shows it this many tokens for each of its weights,"""
 WEIGHTS_PER_TOKEN = 12
@@ -36,23 +45,24 @@ class Job:
     """On the target side."""
     product_rate: float
     on_cpu: bool
+    tunes: bool = False
     may_subdivide: bool = True
     """Whether the longest sentence would fit the model with each of its pieces cut in two."""
 
 
-def vocabulary_size(survey: Survey) -> int:
+def vocabulary_size(characters: int, distinct_characters: int) -> int:
     """Merges grow with the root of the text's size. Scripts with many characters get room for those besides."""
-    merges = np.clip(2 * math.sqrt(sum(survey.characters)), 200, 32_000)
-    return int(round((merges + survey.distinct_characters) / 500 + 0.5) * 500)
+    merges = np.clip(2 * math.sqrt(characters), 200, 32_000)
+    return int(round((merges + distinct_characters) / 500 + 0.5) * 500)
 
 
 def pick_model(
-    job: Job, vocabulary: int, preset: str | None, asked: Mapping[str, Any], asked_recipe: Mapping[str, Any]
+    job: Job, vocabulary: int, preset: str, asked: Mapping[str, Any], asked_recipe: Mapping[str, Any]
 ) -> ModelConfig:
-    fixed = preset_settings(preset or DEFAULT_PRESET) | dict(asked) | {"vocab_size": vocabulary}
+    fixed = preset_settings(preset) | dict(asked) | {"vocab_size": vocabulary}
     configs = [
         _completed({"d_model": width, "encoder_layers": encoder, "decoder_layers": decoder} | fixed)
-        for width, encoder, decoder in SIZES
+        for width, encoder, decoder in (SIZES if make_config(**fixed).task == "translate" else SINGLE_SIZES)
     ]
     config = configs[0]
     for larger in configs[1:]:
@@ -73,10 +83,12 @@ def pick_recipe(job: Job, config: ModelConfig, asked: Mapping[str, Any], weight_
     batch = asked.get("batch_tokens") or _batch_tokens(job, tokens, asked.get("steps"))
     picked: dict[str, Any] = {"batch_tokens": batch, "part_tokens": 1024 if job.on_cpu else 8192}
     if "minutes" not in asked and "steps" not in asked:
-        picked["steps"] = max(LEAST_STEPS, round(tokens / batch))
+        picked["steps"] = max(LEAST_STEPS // (15 if job.tunes else 1), round(tokens / batch))
     steps = (picked | dict(asked)).get("steps") or tokens / batch
     picked["warmup_steps"] = int(np.clip(steps / 20, 1, 4000))
     picked["validations"] = int(np.clip(math.sqrt(steps) / 12, 4, 100))
+    if config.task != "translate":
+        picked["label_smoothing"] = 0.0
     rate = 0.014 * math.sqrt(128 / config.d_model)
     if weight_size is not None:
         rate = TUNING_RATE * max(weight_size, 0.01) * (10 if asked.get("lora_rank") else 1)
@@ -98,9 +110,8 @@ def _completed(settings: dict[str, Any]) -> ModelConfig:
 
 def _weights(config: ModelConfig) -> int:
     """Roughly, those that a token is multiplied by."""
-    return config.d_model * (
-        config.vocab_size + config.d_model * (13 * config.encoder_layers + 17 * config.decoder_layers)
-    )
+    per_layer = 13 * config.encoder_layers + (17 if config.encoder_layers else 13) * config.decoder_layers
+    return config.d_model * ((len(config.labels) or config.vocab_size) + config.d_model * per_layer)
 
 
 def _tokens(job: Job, config: ModelConfig, asked: Mapping[str, Any]) -> float:
@@ -109,7 +120,7 @@ def _tokens(job: Job, config: ModelConfig, asked: Mapping[str, Any]) -> float:
         return 60 * minutes * job.product_rate * PRODUCT_SHARE / (6 * _weights(config))
     if steps := asked.get("steps"):
         return steps * (asked.get("batch_tokens") or _batch_tokens(job, 0, steps))
-    epochs = np.interp(math.log(job.corpus_tokens), np.log([1e6, 1e9]), [30, 3])
+    epochs = np.interp(math.log(job.corpus_tokens), np.log([1e6, 1e9]), [3, 1] if job.tunes else [30, 3])
     return job.corpus_tokens * float(epochs)
 
 

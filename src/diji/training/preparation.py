@@ -1,150 +1,130 @@
-"""Begins a run: from a surveyed corpus to a folder with a tokenizer, the tokenised pairs and config.json."""
+"""Begins a run: from a surveyed corpus to a folder with a tokenizer, the tokenised examples and config.json."""
 
 import json
-import logging
 import math
 import statistics
-from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any
 
 import torch
 
 from diji.checkpoints.checkpoint import Checkpoint
 from diji.checkpoints.files import CONFIG
-from diji.checkpoints.generation import token_rules
-from diji.checkpoints.prompts import Framing
-from diji.checkpoints.run import BASE, TOKENIZER, RunConfig
+from diji.checkpoints.run import RunConfig
 from diji.errors import DijiError
 from diji.models.config import ModelConfig
 from diji.models.transformer import Transformer
-from diji.text.subwords import END, START, UNKNOWN, SubwordTokenizer, train_subwords
-from diji.text.tokenizers import Tokenizer
-from diji.training import folder as names
 from diji.training import plan
-from diji.training.data.findings import Finding
-from diji.training.data.survey import Survey
-from diji.training.data.tokens import TokenPairs, write_tokens
-from diji.training.folder import RunFolder
+from diji.training.data.tokens import write_tokens
+from diji.training.folder import FINDINGS, START, TOKENS, RunFolder
 from diji.training.hardware import Hardware
-from diji.training.request import Request
-
-log = logging.getLogger(__name__)
+from diji.training.reading import inherited_reading, own_reading
+from diji.training.request import DEFAULT_PRESETS, Request, check_shape
+from diji.training.tasks.base import Reading, Task
+from diji.training.tasks.classification import Classification
 
 SPECIAL_TOKENS = 4
-"""The most that any model puts around a sentence."""
-CHECKED_SENTENCES = 2000
+"""The most that any translator puts around a sentence."""
+WHOLE_TEXT_TOKENS = {"generate": 2048, "classify": 512}
+"""The usual `max_tokens` for conversations and for labelled texts, which are longer than sentences."""
 MAX_WEIGHTS = 20_000_000_000
 
 
-@dataclass(frozen=True)
-class _Text:
-    """How the model reads and writes."""
-
-    kind: Literal["own", "base"]
-    tokenizer: Tokenizer
-    target_tokenizer: Tokenizer
-    framing: Framing
-    start_token: int
-    search: dict[str, Any]
-
-
-def prepare(
-    folder: RunFolder, request: Request, survey: Survey, init: Checkpoint | None, hardware: Hardware
-) -> list[Finding]:
-    """config.json is written last: a folder without it has nothing worth keeping. Returns what tokenising found."""
+def prepare(folder: RunFolder, request: Request, task: Task, init: Checkpoint | None, hardware: Hardware) -> None:
+    """config.json is written last: a folder without it has nothing worth keeping."""
+    config = weight_size = None
     if init:
-        text = _inherited_text(folder, init, request, survey)
-        config, weight_size = _inherited_model(folder, init, request)
+        check_shape(init.config, request.task, init.files.name)
+        reading = inherited_reading(folder, init, request, task)
+        config, weight_size = _inherited_model(folder, init, request, task)
     else:
-        text, config, weight_size = _own_text(folder, request, survey, hardware.threads), None, None
-    growth, longest = 2 if request.checked.subword_dropout else 1, request.checked.max_tokens
-    asked = {"max_length": max(plan.MAX_LENGTH, growth * longest + SPECIAL_TOKENS)} | request.model
-    longest = max(0, min(longest, ((config.max_length if config else asked["max_length"]) - SPECIAL_TOKENS) // growth))
-    with folder.writing(names.TOKENS) as draft:
-        too_long = write_tokens(
-            survey.kept(), text.tokenizer, draft, longest, text.framing.prefix, text.target_tokenizer
-        )
-    if not len(pairs := TokenPairs(folder / names.TOKENS)):
-        limit = "max_tokens" if longest == request.checked.max_tokens else "max_length"
-        raise DijiError(f"every pair has a side of more than {longest} tokens: give sentences, or raise {limit}")
+        reading = own_reading(folder, request, task, hardware.threads)
+    usual = {"max_tokens": WHOLE_TEXT_TOKENS[request.task]} if task.chats or task.labels else {}
+    asked_recipe = usual | request.recipe
+    max_tokens = asked_recipe.get("max_tokens", request.checked.max_tokens)
+    max_length, longest = _lengths(request, max_tokens, reading, config)
 
-    rate = hardware.product_rate() if request.checked.minutes else 0
-    may_subdivide = 2 * int(pairs.lengths.max()) + SPECIAL_TOKENS <= asked["max_length"]
-    job = plan.Job(int(pairs.lengths[:, 1].sum()) + len(pairs), rate, hardware.device == "cpu", may_subdivide)
-    config = config or plan.pick_model(job, len(text.tokenizer.vocabulary()), request.preset, asked, request.recipe)
-    recipe = plan.pick_recipe(job, config, request.recipe, weight_size)
+    with folder.writing(TOKENS) as draft:
+        unit = "pair" if request.task == "translate" else "text"
+        too_long = write_tokens(task.examples(reading), draft, 1 << 30 if task.streams else longest, unit)
+    task.findings += [too_long] if too_long else []
+    if not len(tokens := folder.tokens()):
+        limit = "max_length" if longest < max_tokens else "max_tokens"
+        raise DijiError(f"every {unit} has more than {longest} tokens: give shorter ones, or raise {limit}")
+
+    translates, rate = request.task == "translate", hardware.product_rate() if request.checked.minutes else 0
+    may_subdivide = translates and 2 * int(tokens.lengths.max()) + SPECIAL_TOKENS <= max_length
+    corpus_tokens = int(tokens.lengths[:, int(translates)].sum()) + len(tokens)
+    job = plan.Job(corpus_tokens, rate, hardware.device == "cpu", init is not None, may_subdivide)
+    if config is None:
+        asked = {"max_length": max_length} | _head(task) | request.model
+        preset = request.preset or DEFAULT_PRESETS[request.task]
+        config = plan.pick_model(job, len(reading.tokenizer.vocabulary()), preset, asked, asked_recipe)
+    recipe = plan.pick_recipe(job, config, asked_recipe, weight_size)
     _check_model(config)
 
-    findings = [too_long] if too_long else []
-    with folder.writing(names.FINDINGS) as draft, draft.open("w") as file:
-        for finding in (*survey.findings, *findings):
-            print(
-                json.dumps({"kind": finding.kind, "action": finding.action, "lines": finding.lines.tolist()}), file=file
-            )
+    lines = ({"kind": one.kind, "action": one.action, "lines": one.lines.tolist()} for one in task.findings)
+    folder.write_text(FINDINGS, "".join(f"{json.dumps(line)}\n" for line in lines))
     data = {
-        "digest": survey.digest,
-        "pairs": len(pairs),
-        "validation_pairs": len(survey.valid),
-        "held_out": survey.held_out,
+        "digest": task.digest,
+        "examples": len(tokens),
+        "validation": task.validation_size,
+        "held_out": task.held_out,
     }
+    inherited = init.run.chat_template if init and init.run else None
     run = RunConfig(
+        task=request.task,
         model=config,
-        tokenizer=text.kind,
-        framing=text.framing,
-        start_token=text.start_token,
-        search=text.search,
+        tokenizer=reading.kind,
+        framing=reading.framing,
+        start_token=reading.start_token,
+        search=reading.search,
+        chat_template=reading.chat_template.source if reading.chat_template else inherited,
         training={"asked": request.asked(), "recipe": recipe.model_dump(), "data": data},
     )
     folder.write_text(CONFIG, run.model_dump_json(indent=2) + "\n")
-    return findings
 
 
-def _own_text(folder: RunFolder, request: Request, survey: Survey, threads: int) -> _Text:
-    model = train_subwords(survey.sample, request.model.get("vocab_size") or plan.vocabulary_size(survey), threads)
-    with folder.writing(TOKENIZER) as draft:
-        draft.write_bytes(model)
-    tokenizer, framing = (
-        SubwordTokenizer(model, threads),
-        Framing(after=(END,), source=survey.source, target=survey.target),
+def _lengths(request: Request, max_tokens: int, reading: Reading, config: ModelConfig | None) -> tuple[int, int]:
+    """The model's limit, and the most tokens that an example may have within it."""
+    growth, added, least = 1, len(reading.framing.before + reading.framing.after), 2
+    if request.task == "translate":
+        growth, added, least = 2 if request.checked.subword_dropout else 1, SPECIAL_TOKENS, plan.MAX_LENGTH
+    max_length = (
+        config.max_length if config else request.model.get("max_length", max(least, growth * max_tokens + added))
     )
-    return _Text("own", tokenizer, tokenizer, framing, START, {"end_tokens": [END], "banned_tokens": [UNKNOWN, START]})
+    return max_length, max(0, min(max_tokens, (max_length - added) // growth))
 
 
-def _inherited_text(folder: RunFolder, init: Checkpoint, request: Request, survey: Survey) -> _Text:
-    if request.checked.subword_dropout and init.origin:
-        raise DijiError(
-            f"subword_dropout needs a tokenizer that diji trained, which {init.files.name} lacks: leave it out"
-        )
-    framing = init.prompts.for_training(survey.source, survey.target)
-    framing = replace(framing, source=survey.source or framing.source, target=survey.target or framing.target)
-    for side, tokenizer in enumerate((init.tokenizer, init.target_tokenizer)):
-        _check_spelling(init, tokenizer, survey.sample[side::2], ("source", "target")[side])
-    with folder.writing(BASE if init.origin else TOKENIZER) as draft:
-        if init.origin:
-            draft.mkdir()
-            init.origin[0].copy_all_but_weights(draft)
-        else:
-            draft.write_bytes(init.files.require(TOKENIZER).read_bytes())
-    tokenizers, rules = (init.tokenizer, init.target_tokenizer), token_rules(init.search_defaults)
-    return _Text("base" if init.origin else "own", *tokenizers, framing, init.start_token, rules)
+def _head(task: Task) -> dict[str, Any]:
+    head = {
+        "head": "classifier",
+        "labels": task.labels,
+        "exclusive_labels": True,
+        "output_bias": True,
+        "tie_output": False,
+    }
+    return head if task.labels else {}
 
 
-def _check_spelling(init: Checkpoint, tokenizer: Tokenizer, sentences: list[str], side: str) -> None:
-    encoded = tokenizer.encode(sentences[:: len(sentences) // CHECKED_SENTENCES + 1])
-    share = sum(tokenizer.unknown in tokens for tokens in encoded) / len(encoded)
-    finding = f"{share:.0%} of the {side} sentences have characters that the vocabulary of {init.files.name} lacks"
-    if share > 0.5:
-        raise DijiError(f"{finding}: start from a model that knows the language, or leave out --init")
-    if share >= 0.01:
-        log.warning("%s, and it cannot learn those", finding)
-
-
-def _inherited_model(folder: RunFolder, init: Checkpoint, request: Request) -> tuple[ModelConfig, float]:
+def _inherited_model(folder: RunFolder, init: Checkpoint, request: Request, task: Task) -> tuple[ModelConfig, float]:
+    """Its configuration, and its weights' usual size. A classifier keeps its head if its labels are the data's."""
     module = init.load_module()
-    folder.write_tensors(names.START, dict(module.named_parameters()))
-    matrices = (weight.detach() for name, weight in module.named_parameters() if "blocks" in name and weight.dim() == 2)
-    size = statistics.median(float(matrix.norm()) / math.sqrt(matrix.numel()) for matrix in matrices)
-    return module.config.model_copy(update=request.model), size
+    config, tensors = module.config.model_copy(update=request.model), dict(module.named_parameters())
+    if isinstance(task, Classification) and not (
+        config.labels and config.exclusive_labels and task.adopt(config.labels)
+    ):
+        config = config.model_copy(update=_head(task))
+        fresh = new_module(config, request.checked.seed).named_parameters()
+        tensors = {name: tensors[name] if name.startswith("encoder.") else weight for name, weight in fresh}
+    folder.write_tensors(START, tensors)
+    matrices = (weight.detach() for name, weight in tensors.items() if "blocks" in name and weight.dim() == 2)
+    return config, statistics.median(float(matrix.norm()) / math.sqrt(matrix.numel()) for matrix in matrices)
+
+
+def new_module(config: ModelConfig, seed: int) -> Transformer:
+    with torch.random.fork_rng([]):
+        torch.manual_seed(seed)
+        return Transformer(config)
 
 
 def _check_model(config: ModelConfig) -> None:

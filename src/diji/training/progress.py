@@ -5,30 +5,49 @@ from typing import Literal
 
 from pydantic import BaseModel
 
+from diji.training.batches import Batch
 from diji.training.settings import Recipe
+
+SCORES = {
+    "bleu": "BLEU {:.2f}",
+    "chrf": "chrF {:.2f}",
+    "validation_loss": "loss {:.4f}",
+    "perplexity": "perplexity {:.2f}",
+    "accuracy": "accuracy {:.2%}",
+}
+LOWER_IS_BETTER = {"validation_loss", "perplexity"}
 
 
 class Validation(BaseModel):
     step: int
-    bleu: float
-    chrf: float
+    scores: dict[str, float]
+    """The one that counts most first."""
+
+    @property
+    def merit(self) -> tuple[float, ...]:
+        return tuple(-value if name in LOWER_IS_BETTER else value for name, value in self.scores.items())
+
+    def describe(self) -> str:
+        return ", ".join(SCORES[name].format(value) for name, value in self.scores.items())
 
 
 class Window(BaseModel):
     """Sums over the steps since something was last reported."""
 
     surprise: float = 0.0
+    labels: int = 0
     tokens: int = 0
     seconds: float = 0.0
 
-    def add(self, loss: float, tokens: int, seconds: float) -> None:
-        self.surprise += loss * tokens
-        self.tokens += tokens
+    def add(self, loss: float, batch: Batch, seconds: float) -> None:
+        self.surprise += loss * batch.labelled
+        self.labels += batch.labelled
+        self.tokens += len(batch.labels)
         self.seconds += seconds
 
     @property
     def loss(self) -> float:
-        return self.surprise / self.tokens
+        return self.surprise / self.labels
 
     @property
     def speed(self) -> float:
@@ -37,7 +56,7 @@ class Window(BaseModel):
 
 class Progress(BaseModel):
     step: int = 0
-    pairs_seen: int = 0
+    examples_seen: int = 0
     tokens_seen: int = 0
     share: float = 0.0
     """Of the budget, from 0 to 1."""
@@ -72,7 +91,7 @@ class Progress(BaseModel):
 
     def note(self, validation: Validation, recipe: Recipe) -> None:
         """Of equal scores the later is kept. It counts as progress only at 0, where a model that is learning starts."""
-        new, old = ((one.bleu, one.chrf) if one else (-1, -1) for one in (validation, self.best))
+        new, old = (one.merit if one else (-math.inf,) for one in (validation, self.best))
         self.best = validation if new >= old else self.best
         self.validations_since_best = 0 if new > old or not old[0] else self.validations_since_best + 1
         if self.share >= 1:

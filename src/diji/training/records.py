@@ -8,8 +8,12 @@ from typing import Any
 from diji.errors import DijiError
 from diji.training.folder import CURVES, METRICS, TENSORBOARD, RunFolder
 
-_PANELS = {"Training loss": ["loss"], "Validation": ["bleu", "chrf"], "Learning rate": ["learning_rate"]}
-_LEGEND = {"bleu": "BLEU", "chrf": "chrF"}
+_PANELS = {
+    "Training loss": ["loss"],
+    "Validation": ["bleu", "chrf", "validation_loss", "accuracy"],
+    "Learning rate": ["learning_rate"],
+}
+_LEGEND = {"bleu": "BLEU", "chrf": "chrF", "validation_loss": "loss", "accuracy": "accuracy"}
 
 
 def check_tensorboard() -> None:
@@ -50,7 +54,7 @@ class Records:
         figure = Figure(figsize=(12, 3.4))
         figure.subplots_adjust(left=0.05, right=0.98, bottom=0.15, top=0.9, wspace=0.22)
         for axes, (title, keys) in zip(figure.subplots(1, len(_PANELS), sharex=True), _PANELS.items(), strict=True):
-            for key in keys:
+            for key in (key for key in keys if any(key in record for record in records)):
                 steps, values = ([record[name] for record in records if key in record] for name in ("step", key))
                 axes.plot(steps, values, marker="o" if len(steps) < 30 else None, label=_LEGEND.get(key))
             axes.set(title=title, xlabel="step")

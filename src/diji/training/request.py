@@ -7,10 +7,12 @@ from typing import Any
 
 from diji.checkpoints.run import RunConfig
 from diji.errors import DijiError
-from diji.models.config import preset_settings
+from diji.models.config import ModelConfig, make_config, preset_settings
 from diji.text.languages import find
 from diji.training.settings import Recipe, make_recipe, split_settings
 
+DEFAULT_PRESETS = {"translate": "t5", "generate": "llama", "fill": "bert", "classify": "bert"}
+"""By task."""
 MAY_CHANGE = {"part_tokens"}
 """Like the threads, it is a matter of the machine, and may have to fall after a run has died for lack of memory."""
 _NEW_FOLDER = "give the same command to go on, or a new --out"
@@ -18,6 +20,7 @@ _NEW_FOLDER = "give the same command to go on, or a new --out"
 
 @dataclass(frozen=True)
 class Request:
+    task: str
     preset: str | None
     init: str | None
     model: dict[str, Any]
@@ -30,7 +33,7 @@ class Request:
         return make_recipe(**self.recipe)
 
     def asked(self) -> dict[str, Any]:
-        named = {"preset": self.preset, "init": self.init}
+        named = {"task": self.task, "preset": self.preset, "init": self.init}
         return {key: value for key, value in named.items() if value} | self.model | self.recipe
 
     def check_same_settings(self, run: RunConfig, folder: Path) -> None:
@@ -52,7 +55,16 @@ def check_same_data(run: RunConfig, digest: str, languages: tuple[str | None, st
         raise DijiError(f"{folder} holds a run from {trained[0]} to {trained[1]}: {_NEW_FOLDER}")
 
 
-def make_request(preset: str | None, init: str | Path | None, settings: Mapping[str, Any], **options: Any) -> Request:
+def check_shape(config: ModelConfig, task: str, name: str) -> None:
+    """Any encoder can be given a classifier's head."""
+    if config.task != task and not (task == "classify" and not config.decoder_layers):
+        remedy = "--task classify" if config.task == "embed" else f"--task {config.task}"
+        raise DijiError(f"{name} cannot learn to {task}: choose another model, or {remedy}")
+
+
+def make_request(
+    task: str, preset: str | None, init: str | Path | None, settings: Mapping[str, Any], **options: Any
+) -> Request:
     """`options` are settings that have an option of their own, which wins, and are None if it was not given."""
     options = {key: value for key, value in options.items() if value is not None}
     if options.keys() & {"minutes", "steps"}:
@@ -63,14 +75,21 @@ def make_request(preset: str | None, init: str | Path | None, settings: Mapping[
         raise DijiError("there are two budgets: give either --minutes or --steps")
     if preset and init:
         raise DijiError("there are two models to start from: give either --preset or --init")
-    if preset:
-        preset_settings(preset)
+    if task not in DEFAULT_PRESETS:
+        raise DijiError(f"unknown task {task!r}: choose from {', '.join(DEFAULT_PRESETS)}")
     if init and (fixed := [key for key in model if key != "dropout"]):
         raise DijiError(f"{fixed[0]} belongs to the weights of {init}: of its settings, only dropout can change")
     if recipe.get("lora_rank") and not init:
         raise DijiError("lora_rank adapts a model that is trained already: name one with --init")
-    if 0 in (model.get("encoder_layers"), model.get("decoder_layers")):
-        raise DijiError("a translator needs both stacks: set encoder_layers and decoder_layers above 0")
+    if not init:
+        shape = make_config(**preset_settings(preset or DEFAULT_PRESETS[task]) | model | {"vocab_size": 1})
+        check_shape(shape, task, f"the preset {preset}" if preset else "a model with these layers")
+    if fixed := [key for key in model if key in ("head", "labels")]:
+        raise DijiError(f"{fixed[0]} follows from --task and the data: leave it out")
+    if recipe.get("tokenizer") == "character" and (init or task == "translate"):
+        raise DijiError("tokenizer=character is for a new language model or encoder: leave it out")
+    if recipe.get("subword_dropout") and task != "translate":
+        raise DijiError("subword_dropout is for translation: leave it out")
     if model.get("source_vocab_size"):
         raise DijiError("both languages share one vocabulary: set vocab_size, not source_vocab_size")
-    return Request(preset, str(Path(init)) if init else None, model, recipe)
+    return Request(task, preset, str(Path(init)) if init else None, model, recipe)

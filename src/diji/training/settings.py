@@ -45,8 +45,9 @@ class Recipe(BaseModel):
     steps: int | None = Field(None, ge=1, le=10**12)
     seed: int = Field(1, ge=0, lt=1 << 63)
 
-    max_tokens: int = Field(256, ge=1, le=4096)
-    """Pairs with a longer side are left out."""
+    tokenizer: Literal["subword", "character"] = "subword"
+    max_tokens: int = Field(256, ge=1, le=8192)
+    """Longer examples are left out. A plain text is cut into stretches of this many."""
     keep_misaligned: bool = False
     subword_dropout: float = Field(0.0, ge=0, lt=1)
     """The chance that a piece is cut into the two that it was merged from."""

@@ -94,7 +94,8 @@ class Trainer:
     def _check_ids(self, batch: Batch) -> None:
         """The kernels trust them."""
         config = self.module.config
-        sizes = [config.source_vocab_size or config.vocab_size, config.vocab_size, config.vocab_size]
+        sizes = [config.source_vocab_size or config.vocab_size, config.vocab_size][-len(batch.sides) :]
+        sizes.append(len(config.labels) or config.vocab_size)
         for tokens, size in zip([*(side.tokens for side in batch.sides), batch.labels.clip(min=0)], sizes, strict=True):
             if (largest := tokens.view(np.uint64).max()) >= size:
                 raise DijiError(
@@ -123,6 +124,10 @@ def training(module: Transformer, recipe: Recipe, hardware: Hardware, longest: i
         with torch.random.fork_rng([]):
             torch.manual_seed(recipe.seed)
             lora.adapt(module, recipe.lora_rank)
+        for layer in (
+            (module.transform, module.output) if module.config.labels else ()
+        ):  # a classifier's head may be new
+            layer.requires_grad_(True)
     on_cpu = hardware.device == "cpu"
     weights = Weights(module.to(hardware.device), narrow=on_cpu and hardware.product_type == torch.bfloat16)
     lanes = min(hardware.threads, MAX_LANES, 1 + LANE_GRADIENT_BYTES // weights.gradient.nbytes)

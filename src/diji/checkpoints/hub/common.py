@@ -3,13 +3,13 @@
 from collections.abc import Mapping
 
 import tokenizers
-from tokenizers import decoders, models, normalizers, pre_tokenizers, processors
+from tokenizers import decoders, models, normalizers, pre_tokenizers
 
 from diji.checkpoints.files import ModelFiles
 from diji.checkpoints.hub.family import Stored
 from diji.checkpoints.prompts import Framing, Prompts
 from diji.errors import DijiError
-from diji.text.tokenizers import JsonTokenizer, Tokenizer
+from diji.text.tokenizers import JsonTokenizer, Tokenizer, framing
 
 
 def layer_names(stack: str, prefix: str, layers: int, block: Mapping[str, str]) -> dict[str, str]:
@@ -24,6 +24,10 @@ def tokenizer(files: ModelFiles) -> Tokenizer:
     settings = files.json("tokenizer_config.json")
     if path := files.find("tokenizer.json"):
         backend = tokenizers.Tokenizer.from_file(str(path))
+        if "Prepend" in repr(backend.normalizer) and not settings.get("legacy"):
+            # Llama 2's files would put a space after every special token. transformers replaces this step, too.
+            backend.normalizer = None
+            backend.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme="first", split=False)
     elif path := files.find("vocab.txt"):
         backend = _word_pieces(str(path), settings)
     elif files.find("merges.txt"):
@@ -49,9 +53,7 @@ def _word_pieces(path: str, settings: Stored) -> tokenizers.Tokenizer:
     )
     backend.pre_tokenizer, backend.decoder = pre_tokenizers.BertPreTokenizer(), decoders.WordPiece()
     backend.add_special_tokens(["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"])
-    backend.post_processor = processors.BertProcessing(
-        *((token, backend.token_to_id(token)) for token in ("[SEP]", "[CLS]"))
-    )
+    backend.post_processor = framing(backend, "[CLS]", "[SEP]")
     return backend
 
 
@@ -70,7 +72,5 @@ def _byte_pairs(files: ModelFiles, settings: Stored) -> tokenizers.Tokenizer:
         [tokenizers.AddedToken(token, lstrip=token == "<mask>", special=True) for token in present]
     )
     if "<s>" in present:
-        backend.post_processor = processors.RobertaProcessing(
-            *((token, backend.token_to_id(token)) for token in ("</s>", "<s>"))
-        )
+        backend.post_processor = framing(backend, "<s>", "</s>")
     return backend

@@ -1,11 +1,9 @@
 """Weights in the form that the kernels read."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
@@ -15,26 +13,31 @@ from diji.engines.cpu.memory import ALIGNMENT, Bytes, allocate
 
 PACKED_COLUMNS = 2048
 """Columns converted at a time, which bounds the float copies that packing makes."""
+SLAB_BYTES = 128 << 20
+"""So large that freeing one gives its memory back to the system, and joining them needs no second copy."""
 
 
 class Blob:
     """Arrays laid end to end."""
 
     def __init__(self) -> None:
-        self.parts: list[tuple[int, NDArray[Any]]] = []
+        self.slabs = [bytearray()]
         self.size = 0
 
     def add(self, tensor: Tensor, aligned: bool = True) -> int:
         offset = padded(self.size, ALIGNMENT) if aligned else self.size
-        self.parts.append((offset, tensor.detach().contiguous().numpy().reshape(-1).view(np.uint8)))
-        self.size = offset + len(self.parts[-1][1])
+        if len(self.slabs[-1]) >= SLAB_BYTES:
+            self.slabs.append(bytearray())
+        self.slabs[-1] += bytes(offset - self.size)
+        self.slabs[-1] += tensor.detach().contiguous().numpy().reshape(-1).view(np.uint8).data
+        self.size = offset + tensor.nbytes
         return offset
 
     def join(self) -> Bytes:
         joined, end = allocate(self.size), self.size
-        while self.parts:
-            offset, part = self.parts.pop()
-            joined[offset : offset + len(part)], joined[offset + len(part) : end], end = part, 0, offset
+        while self.slabs:
+            start = end - len(self.slabs[-1])
+            joined[start:end], end = np.frombuffer(self.slabs.pop(), np.uint8), start
         return joined
 
 

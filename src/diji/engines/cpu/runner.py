@@ -71,7 +71,7 @@ class Runner:
         memory: list[tuple[int, int]],
         starts: Sequence[int] = (),
     ) -> Rows:
-        """Tokens from the positions `starts`, or else from 0. `memory` has each one's source pages, and their entries."""
+        """From the positions `starts`, or else from 0. `memory` has each one's source pages, and their entries."""
         runs, first, spans = [], 0, []
         for sequence, pages, source, start in zip(sequences, own, memory, starts or [0] * len(own), strict=True):
             self.check_length(len(sequence))

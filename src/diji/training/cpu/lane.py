@@ -11,7 +11,8 @@ from torch import Tensor
 from diji.engines.cpu.compiler import Entry
 from diji.engines.cpu.kernels.instructions import encode, pack, padded
 from diji.engines.cpu.memory import address, allocate
-from diji.training.batches import IGNORED, Batch
+from diji.tasks.likelihood import IGNORED
+from diji.training.batches import Batch
 from diji.training.cpu.kernels.instructions import INSTRUCTIONS, Frame, Matrix, Side
 from diji.training.cpu.program import Columns, Operand, Product, Program
 

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
+from typing import TypeVar
 
 import regex
 
@@ -13,6 +14,7 @@ from diji.text.corpus import SAMPLE, Corpus, Pair, open_corpus
 from diji.text.languages import identify
 
 log = logging.getLogger(__name__)
+Item = TypeVar("Item")
 
 BLOCK = 2048
 """Pairs in memory at a time."""
@@ -24,9 +26,7 @@ class Files:
     """Iterating gives every pair, afresh each time."""
 
     def __init__(self, paths: Sequence[Path], wanted: Wanted, encodings: Sequence[str]) -> None:
-        for path in paths:
-            if path.exists() and not path.is_file() and not path.is_dir():
-                raise DijiError(f"{path} is a pipe or a device, but training reads its data twice: save it to a file")
+        check_rereadable(paths)
         self.paths, self.wanted, self.encodings = paths, wanted, encodings
         self.name = " and ".join(map(str, paths))
         self.stamps = self._stamps()
@@ -46,6 +46,12 @@ class Files:
         return [(stat.st_size, stat.st_mtime_ns) for stat in (path.stat() for path in self.paths if path.is_file())]
 
 
+def check_rereadable(paths: Sequence[Path]) -> None:
+    for path in paths:
+        if path.exists() and not path.is_file() and not path.is_dir():
+            raise DijiError(f"{path} is a pipe or a device, but training reads its data twice: save it to a file")
+
+
 def read_validation(paths: Sequence[Path], wanted: Wanted, encodings: Sequence[str]) -> list[Pair]:
     """`wanted` has the training files' languages, which set the direction."""
     name, corpus = " and ".join(map(str, paths)), open_corpus(paths, wanted, encodings)
@@ -61,9 +67,9 @@ def whole(pairs: Iterable[Pair]) -> Iterator[Pair]:
     return (pair for pair in trimmed if pair.source and pair.target)
 
 
-def blocks(pairs: Iterable[Pair]) -> Iterator[list[Pair]]:
-    rest = iter(pairs)
-    return iter(lambda: list(islice(rest, BLOCK)), [])
+def blocks(items: Iterable[Item], size: int = BLOCK) -> Iterator[list[Item]]:
+    rest = iter(items)
+    return iter(lambda: list(islice(rest, size)), [])
 
 
 def _languages(name: str, corpus: Corpus, head: Sequence[Pair], wanted: Wanted) -> Languages:

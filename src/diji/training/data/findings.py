@@ -33,10 +33,11 @@ class Finding:
     lines: NDArray[np.int64]
     """In rising order, and at least one."""
     action: str
+    unit: str = "pair"
 
     def summary(self) -> str:
         count = len(self.lines)
-        return f"{count:,} " + _WORDING[self.kind].format(pairs="pair" if count == 1 else "pairs")
+        return f"{count:,} " + _WORDING[self.kind].format(pairs=self.unit + "s" * (count != 1))
 
     def describe(self) -> str:
         """As in: 72 probably misaligned pairs (lines 8, 101-170, 412): dropped."""

@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 
 from diji.text.columns import Wanted
 from diji.text.corpus import Pair, each_encoding
-from diji.text.subwords import common_characters
 from diji.training.data.files import Files, read_validation, whole
 from diji.training.data.findings import Finding
 from diji.training.data.holdout import spread
@@ -30,8 +29,6 @@ class Survey:
     """How many are kept for training."""
     characters: tuple[int, int]
     """In their sources, and in their targets."""
-    distinct_characters: int
-    """How many are common enough to deserve a piece."""
     example: Pair
     valid: list[Pair] = field(repr=False)
     held_out: bool
@@ -60,9 +57,12 @@ def survey(
     given = read_validation(valid, direction, encodings[len(paths) :]) if valid else []
 
     index, given_index = index_pairs(files), index_pairs(given)
+    for one in (index, given_index) if wanted.labelled else ():
+        one.loose[:, 1] = one.loose[:, 0]  # texts that share a label do not overlap
     screening = Screening(files.name, index)
     screening.drop_unusable()
-    screening.check_alignment(keep_misaligned)
+    if not wanted.labelled:
+        screening.check_alignment(keep_misaligned)
     if given:
         screening.drop_overlap(given_index.loose)
     held_rows = np.empty(0, np.intp) if given else screening.hold_out()
@@ -77,7 +77,6 @@ def survey(
         target=target,
         pairs=len(rows),
         characters=(characters[0], characters[1]),
-        distinct_characters=len(common_characters(sample)),
         example=sampled[len(sampled) // 2],
         valid=given or held,
         held_out=not given,

@@ -1,9 +1,10 @@
 """Tokenised pairs on disk: each side's ids end to end in one file, and the pairs' lengths in a third."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from itertools import chain, compress
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,31 +18,39 @@ FILES = ("source.int32", "target.int32", "lengths.int32")
 _NUMBER = np.dtype("<i4")
 
 
-def write_tokens(
-    pairs: Iterable[Pair],
-    tokenizer: Tokenizer,
-    folder: Path,
-    longest: int,
-    prefix: str = "",
-    target_tokenizer: Tokenizer | None = None,
-) -> Finding | None:
-    """Adds no special tokens. The pairs with no tokens on a side, or more than `longest`, are left out and reported."""
+class Tokenised(NamedTuple):
+    line: int
+    source: Sequence[int]
+    target: Sequence[int]
+    """Or whatever else the task keeps beside the source, such as its label."""
+
+
+def tokenised_pairs(
+    pairs: Iterable[Pair], tokenizer: Tokenizer, prefix: str = "", target_tokenizer: Tokenizer | None = None
+) -> Iterator[list[Tokenised]]:
+    for block in blocks(pairs):
+        sources = tokenizer.encode([prefix + pair.source for pair in block])
+        targets = (target_tokenizer or tokenizer).encode([pair.target for pair in block])
+        yield list(map(Tokenised, (pair.line for pair in block), sources, targets))
+
+
+def write_tokens(examples: Iterable[list[Tokenised]], folder: Path, longest: int, unit: str = "pair") -> Finding | None:
+    """Those with no tokens on a side, or more than `longest`, are left out and reported."""
     folder.mkdir(parents=True, exist_ok=True)
     left_out: list[int] = []
     with ExitStack() as stack:
         *token_files, length_file = (stack.enter_context((folder / name).open("wb")) for name in FILES)
-        for block in blocks(pairs):
-            sides = (
-                tokenizer.encode([prefix + pair.source for pair in block]),
-                (target_tokenizer or tokenizer).encode([pair.target for pair in block]),
-            )
+        for block in filter(None, examples):
+            lines, *sides = zip(*block, strict=True)
             lengths = np.array([list(map(len, side)) for side in sides], _NUMBER).T
             fits = (lengths.min(axis=1) > 0) & (lengths.max(axis=1) <= longest)
             for file, side in zip(token_files, sides, strict=True):
                 file.write(np.fromiter(chain.from_iterable(compress(side, fits)), _NUMBER).tobytes())
             length_file.write(lengths[fits].tobytes())
-            left_out += [pair.line for pair in compress(block, ~fits)]
-    return Finding(Kind.OVER_LONG, np.array(left_out), f"{DROPPED} (over {longest:,} tokens)") if left_out else None
+            left_out += compress(lines, ~fits)
+    return (
+        Finding(Kind.OVER_LONG, np.unique(left_out), f"{DROPPED} (over {longest:,} tokens)", unit) if left_out else None
+    )
 
 
 class TokenPairs:
@@ -49,6 +58,8 @@ class TokenPairs:
 
     def __init__(self, folder: Path) -> None:
         *self._tokens, lengths = (_mapped(folder / name) for name in FILES)
+        self.sources = self._tokens[0]
+        """All of them, end to end."""
         self.lengths = lengths.reshape(-1, 2)
         """For each pair, its source's tokens and its target's."""
         self._ends = self.lengths.T.cumsum(axis=1, dtype=np.int64)
