@@ -130,6 +130,12 @@ def test_an_encoder_learns_to_fill_masks(text):
     assert_exports(model, hf.AutoModelForMaskedLM, "bert")
 
 
+def test_a_label_that_only_one_text_has_is_pointed_out(labelled, caplog):
+    labelled.write_text(labelled.read_text() + "Total\t1200\n")
+    trained(labelled, "classify", 1, {"encoder_layers": 1})
+    assert "'1200' (line 1202)" in caplog.text
+
+
 def test_an_encoder_learns_to_classify(labelled):
     model = trained(labelled, "classify", 150, {"encoder_layers": 1}, {"learning_rate": 0.005})
     assert best(model)["accuracy"] > 0.95

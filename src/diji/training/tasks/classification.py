@@ -1,5 +1,6 @@
 """Classification, from texts and their labels."""
 
+import logging
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain
@@ -8,6 +9,7 @@ from diji.checkpoints.checkpoint import Checkpoint
 from diji.errors import DijiError
 from diji.tasks.accuracy import label_numbers
 from diji.tasks.model import Model
+from diji.text.corpus import Pair
 from diji.training.data.files import blocks
 from diji.training.data.tokens import Tokenised, TokenPairs
 from diji.training.display import Display
@@ -16,7 +18,9 @@ from diji.training.settings import Recipe
 from diji.training.tasks.base import Data, Reading, Report
 from diji.training.tasks.translation import PairTask
 
-MAX_LABELS = 10_000
+log = logging.getLogger(__name__)
+
+MAX_LABELS, LABELS_NAMED = 10_000, 5
 
 
 class Classification(PairTask):
@@ -24,14 +28,27 @@ class Classification(PairTask):
         super().__init__(replace(data, wanted=replace(data.wanted, labelled=True)), recipe)
         self.samples, self.languages, self.characters = self.samples[:1], (None, None), self.survey.characters[0]
         spellings: dict[str, str] = {}
+        lone: dict[str, Pair] = {}
         for pair in chain(self.survey.kept(), self.survey.valid):
-            spellings.setdefault(pair.target.casefold(), pair.target)
+            if (key := pair.target.casefold()) in spellings:
+                lone.pop(key, None)
+            else:
+                spellings[key], lone[key] = pair.target, pair
             if len(spellings) > MAX_LABELS:
                 raise DijiError(
                     f"the data has over {MAX_LABELS:,} labels: name the right two columns with --columns TEXT,LABEL"
                 )
         if len(spellings) < 2:
             raise DijiError(f"every text has the label {self.survey.example.target!r}: give examples of at least two")
+        if lone:  # as a row of totals, a second header or a misspelling would be
+            places = ", ".join(
+                f"{pair.target[:40]!r} (line {pair.line})" for pair in list(lone.values())[:LABELS_NAMED]
+            )
+            log.warning(
+                "only one text has each of these labels, so check them: %s%s",
+                places,
+                ", …" * (len(lone) > LABELS_NAMED),
+            )
         self.labels = tuple(sorted(spellings.values(), key=lambda label: (len(label) * label.isdecimal(), label)))
         """As the data has them. `adopt` may put a model's names in their place."""
         self._numbers = {label.casefold(): number for number, label in enumerate(self.labels)}
