@@ -13,6 +13,7 @@ from diji.checkpoints.prompts import Framing
 from diji.errors import DijiError
 from diji.search.scheduler import Result, Scheduler
 from diji.search.settings import Request, SearchSettings
+from diji.tasks.bulk import grouped
 from diji.tasks.requests import Output, check_text, encode, flags_of, make_request, many, settings_for
 from diji.text.languages import identify
 from diji.text.sentences import Span, halves, has_letters, rejoin, sentences, trimmed
@@ -69,7 +70,9 @@ class Translator:
         """Errors name the line, counting from this translator's first text."""
         waiting: deque[list[_Text]] = deque()
         try:
-            for group in _groups(many(texts), self._numbers):
+            for group in grouped(
+                _numbered(many(texts), self._numbers), lambda line: len(line[1]) + 16, GROUP_CHARACTERS
+            ):
                 waiting.append(self._prepared(group))
                 self._submit(waiting[-1])
                 while waiting and (len(waiting) > GROUPS_AHEAD * self.scheduler.lanes or _is_done(waiting[0])):
@@ -150,16 +153,11 @@ class Translator:
         return replace(outputs[0], alternatives=tuple(outputs[1:]))
 
 
-def _groups(texts: Iterable[str], numbers: Iterator[int]) -> Iterator[list[tuple[int, str]]]:
-    group, size = [], 0
+def _numbered(texts: Iterable[str], numbers: Iterator[int]) -> Iterator[tuple[int, str]]:
     for text, number in zip(texts, numbers, strict=False):
         with _naming(number):
-            group.append((number, check_text(text)))
-        size += len(text) + 16
-        if size >= GROUP_CHARACTERS:
-            yield group
-            group, size = [], 0
-    yield group
+            checked = check_text(text)
+        yield number, checked
 
 
 @contextmanager

@@ -8,9 +8,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from diji.search.decoder import Ints
 from diji.tasks.likelihood import IGNORED
-
-Ints = NDArray[np.int64]
 
 
 class Packed(NamedTuple):

@@ -7,8 +7,9 @@ from torch import Tensor
 from torch.nn import functional
 
 from diji.models.transformer import Transformer
+from diji.search.decoder import Ints
 from diji.tasks.likelihood import IGNORED
-from diji.training.batches import Ints, Part
+from diji.training.batches import Part
 
 
 class EagerLearner:

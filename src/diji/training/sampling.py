@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 
 from diji.checkpoints.prompts import Framing
 from diji.errors import DijiError
+from diji.search.decoder import Ints
 from diji.tasks.likelihood import IGNORED, MASKED_SHARE
-from diji.training.batches import Batch, Ints, Packed
+from diji.training.batches import Batch, Packed
 from diji.training.settings import Recipe
 
 

@@ -34,7 +34,7 @@ class Family:
     """What transformers assumes for a key that config.json leaves out."""
     config: Callable[[Stored], ModelConfig]
     stored: Callable[[ModelConfig], dict[str, Any]]
-    """The nearest config.json to an `explicit` configuration. Reading it back shows what the family cannot say."""
+    """The nearest config.json to a configuration. Reading it back shows what the family cannot say."""
     names: Callable[[ModelConfig], dict[str, str]]
     """From diji's name for a module or parameter to the checkpoint's. It is one to one, so it reads both ways."""
     tokenizer: Callable[[ModelFiles], Tokenizer]

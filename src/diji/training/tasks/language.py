@@ -41,9 +41,13 @@ class Generation(Task):
 
     def examples(self, reading: Reading) -> Iterator[list[Tokenised]]:
         ends, overlap = reading.search.get("end_tokens", []), []
-        for block in blocks(self.documents, 512):
-            overlap += [document.line for document in block if self.documents.is_in_validation(document)]
-            block = [document for document in block if not self.documents.is_in_validation(document)]
+        for read in blocks(self.documents, 512):
+            block = []
+            for document in read:
+                if self.documents.is_in_validation(document):
+                    overlap.append(document.line)
+                else:
+                    block.append(document)
             if template := reading.chat_template:
                 turns = (
                     (one.line, replies(template, one.content, ends))
