@@ -42,15 +42,6 @@ def compile_steps(model):
     model.forward = forward
 
 
-def sorted_batches(sources, budget):
-    """Indexes, by length, with at most `budget` source tokens in a padded batch."""
-    order = sorted(range(len(sources)), key=lambda index: len(sources[index]))
-    while order:
-        size = max(1, budget // len(sources[order[-1]]))
-        order, batch = order[:-size], order[-size:]
-        yield batch
-
-
 def padded(rows, length, device):
     ids = torch.tensor([row + [work.PAD] * (length - len(row)) for row in rows], device=device)
     return {"input_ids": ids, "attention_mask": (ids != work.PAD).long()}
@@ -64,7 +55,7 @@ def bulk(options, budgets, compiled=False, static=False):
 
     def run(texts, lengths, budget):
         sources, written = tokenizer(texts).input_ids, 0
-        for batch in sorted_batches(sources, budget // 64 if work.tiny(options) else budget):
+        for batch in work.sorted_batches(options, list(map(len, sources)), budget):
             width, limits = len(sources[batch[-1]]), [lengths[index] for index in batch]
             inputs = padded([sources[index] for index in batch], width, model.device)
             cache = static_cache(model, width, max(limits)) if static else None

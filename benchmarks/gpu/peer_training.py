@@ -72,7 +72,7 @@ def score(head, states, labels):
 def loss_of(model, parts, source, read, labels):
     """The model's `forward`, less what slows it: LayerDrop breaks the graph, and its masks wait for the device."""
     (embed, encode, decode, score), encoder, decoder = parts, model.model.encoder, model.model.decoder
-    mask = torch.where(source == work.PAD, -torch.inf, 0.0).to(torch.bfloat16)[:, None, None]
+    mask = torch.zeros_like(source, dtype=torch.bfloat16).masked_fill(source == work.PAD, -torch.inf)[:, None, None]
     memory, states = embed(encoder, source), embed(decoder, read)
     for layer in encoder.layers:
         memory = encode(layer, memory, mask)

@@ -19,7 +19,7 @@ def train(options, name, arguments, settings):
     folder, started = options.work / name, time.monotonic()
     command = [sys.executable, "-m", "diji", "train", *arguments, "--out", folder, "--device", options.device]
     command += ["--minutes", str(options.minutes), *(word for setting in settings for word in ("--set", setting))]
-    caches = {cache: f"{folder}-{cache}" for cache in ("TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR")}
+    caches = {cache: f"{folder}-{cache}" for cache in ("TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "DIJI_CACHE")}
     subprocess.run(command, check=True, env=os.environ | caches)
     return folder, time.monotonic() - started
 

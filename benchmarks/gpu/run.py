@@ -1,4 +1,7 @@
-"""Measures diji against transformers on one 80 GB GPU, on Linux. Rates are target tokens a second, without padding."""
+"""Measures diji on one 80 GB GPU, on Linux, against transformers and, if it is installed, CTranslate2.
+
+Rates are target tokens a second, without padding.
+"""
 
 import argparse
 import json
@@ -10,6 +13,7 @@ import tempfile
 import time
 from contextlib import closing
 from importlib.metadata import version
+from importlib.util import find_spec
 from pathlib import Path
 
 from turns import Job, Turns
@@ -25,6 +29,9 @@ def speed_jobs():
     yield Job("bulk", "peer", "eager", bulk, 18, {"budgets": (32768, 16384, 65536)})
     yield Job("bulk", "peer", "compiled", bulk, 10, compiled | {"budgets": (16384, 32768)})
     yield Job("bulk", "peer", "compiled static", bulk, 7, compiled | {"budgets": (16384,), "static": True})
+    if find_spec("ctranslate2"):
+        yield Job("bulk", "peer", "ctranslate2", "ctranslate2_side.bulk", 8, slow=True)
+        yield Job("single", "peer", "ctranslate2", "ctranslate2_side.single", 2, slow=True)
     for row, gibibytes in (("single", 2), ("llama", 6)):
         yield Job(row, "diji", "default", f"diji_side.{row}", 1.5 * gibibytes)
         yield Job(row, "peer", "eager", f"peer_decoding.{row}", gibibytes)

@@ -29,7 +29,7 @@ class Job:
     """About the most GPU memory that it takes. It waits until that much is unclaimed."""
     keywords: dict = field(default_factory=dict)
     slow: bool = False
-    """It compiles for minutes, so it starts first and has the first call on the cores."""
+    """It may compile for minutes, so it starts first and has the first call on the cores."""
     turn_seconds: float = 45
 
 

@@ -61,6 +61,15 @@ def translation_test(options, name, stride=1):
     return [PREFIX + source for source in sources], token_counts(options, references)
 
 
+def sorted_batches(options, lengths, budget):
+    """Indexes, by length, with at most `budget` tokens in a padded batch."""
+    order = sorted(range(len(lengths)), key=lengths.__getitem__)
+    while order:
+        size = max(1, (budget // 64 if tiny(options) else budget) // lengths[order[-1]])
+        order, batch = order[:-size], order[-size:]
+        yield batch
+
+
 def write_t5(options):
     from huggingface_hub import snapshot_download
     from transformers import T5Config, T5ForConditionalGeneration
