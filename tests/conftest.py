@@ -2,10 +2,18 @@ import os
 import shutil
 
 import pytest
+import torch
 from hypothesis import settings
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
+
+HAS_GPU = torch.cuda.is_available()
+if HAS_GPU:  # only the tests that ask for it get the GPU
+    torch.cuda.init()
+    VISIBLE, os.environ["CUDA_VISIBLE_DEVICES"] = os.environ.get("CUDA_VISIBLE_DEVICES", "0"), ""
+else:
+    os.environ["TRITON_INTERPRET"] = "1"
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
@@ -15,6 +23,14 @@ settings.load_profile("seeded")
 def private_cache(tmp_path_factory):
     """Tests neither read nor fill the user's cache."""
     os.environ["DIJI_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture
+def gpu(monkeypatch):
+    """With it, the device `auto` is the GPU."""
+    if not HAS_GPU:
+        pytest.skip("there is no CUDA device")
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", VISIBLE)
 
 
 @pytest.fixture(scope="session")

@@ -16,7 +16,8 @@ from diji import DijiError
 from diji.engines.eager import EagerEngine
 from diji.models.build import build
 from diji.models.config import preset
-from diji.search.scheduler import Scheduler
+from diji.search.batch import batches_of
+from diji.search.scheduler import Room, Scheduler
 from diji.search.settings import Request, make_settings
 from diji.training.batches import Batch, Packed, Part
 from diji.training.eager import EagerLearner
@@ -39,7 +40,7 @@ def test_searching_step_by_step_in_a_changing_batch_scores_as_the_full_pass(name
     module = tiny(name)
     search = make_settings(beam=beam, n_best=beam, length_penalty=0, end_tokens=[END])
     prompt, sources = [2, 3, 4][:prompt_length], random_sequences(lengths, vocabulary=30)
-    results = Scheduler(EagerEngine(module).decoder, 1, 2 * beam).submit(
+    results = Scheduler(batches_of(EagerEngine(module).decoder), 1, Room(2 * beam)).submit(
         [Request(source, prompt, search, 2 + len(source)) for source in sources]
     )
     for source, result in zip(sources, results, strict=True):
@@ -101,7 +102,7 @@ def test_gnmt_s_score_is_its_equation_14(alpha, beta):
     module = tiny("gnmt")
     search = make_settings(beam=3, n_best=3, length_penalty=alpha, length_offset=5, coverage_penalty=beta)
     requests = [Request(source, [2], search, 4) for source in (SOURCE[0].tolist(), [4] * 9)]
-    for found in Scheduler(EagerEngine(module).decoder, 1, 8).submit(requests)[0].result():
+    for found in EagerEngine(module).scheduler().submit(requests)[0].result():
         memory, state = module.encode(SOURCE, SOURCE > 0)
         hidden, _, attention = module.decode(torch.tensor([[2, *found.tokens[:-1]]]), state, memory)
         log_p = -functional.cross_entropy(module.logits(hidden)[0], torch.tensor(found.tokens), reduction="sum")

@@ -13,9 +13,9 @@ from tiny import DECODERS, END, SHAPES, random_sequences, relative_error, tiny_m
 from diji.engines.cpu.engine import CpuEngine
 from diji.engines.cpu.recorder import record
 from diji.engines.eager import EagerEngine
-from diji.search.batch import Batch
+from diji.search.batch import Batch, batches_of
 from diji.search.decoder import NO_TOKEN, Step
-from diji.search.scheduler import Scheduler
+from diji.search.scheduler import Room, Scheduler
 from diji.search.settings import Request, make_settings
 
 TOLERANCE = {"eager": 1e-5, "int8": 0.05}
@@ -43,7 +43,10 @@ def mixed_requests(name, count):
 
 
 def run(engine, requests, rows=None):
-    return [result.result() for result in Scheduler(engine.decoder, engine.lanes, rows or engine.rows).submit(requests)]
+    return [
+        result.result()
+        for result in Scheduler(batches_of(engine.decoder), engine.lanes, Room(rows or engine.rows)).submit(requests)
+    ]
 
 
 @pytest.mark.parametrize("name", SHAPES)
@@ -142,7 +145,7 @@ def test_a_request_joins_and_leaves_mid_decode_without_disturbing_another(kind, 
 
 def test_one_scheduler_serves_many_threads():
     engine, requests = engine_for("int8", "2017"), mixed_requests("2017", 60)
-    scheduler = Scheduler(engine.decoder, engine.lanes, engine.rows)
+    scheduler = engine.scheduler()
     with ThreadPoolExecutor(8) as pool:
         assert list(pool.map(lambda request: scheduler.submit([request])[0].result(), requests)) == run(
             engine, requests
@@ -158,7 +161,7 @@ def test_a_cancelled_request_frees_its_slot_and_a_failure_spares_later_requests(
         decoder.step = lambda given: (steps.append(given), started.set(), proceed.wait(), step(given))[-1]
         return decoder
 
-    scheduler, endless = Scheduler(watched, 1, 1), make_settings()
+    scheduler, endless = Scheduler(batches_of(watched), 1, Room(1)), make_settings()
     long, bad, short = scheduler.submit(
         [Request([], [token], endless, limit) for token, limit in [(5, 150), (999, 9), (5, 2)]]
     )

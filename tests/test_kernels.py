@@ -9,12 +9,12 @@ from tiny import relative_error
 from torch.nn import functional
 
 from diji.engines.cpu.engine import CpuEngine
-from diji.engines.cpu.graph import Graph
 from diji.engines.cpu.kernels.instructions import BLOCK
 from diji.engines.cpu.kernels.target import PAIRING_PAYS
 from diji.engines.cpu.lowering import Constants, Lowering
 from diji.engines.cpu.packing import balance_for, hadamard
 from diji.engines.cpu.program import Plan, Recording
+from diji.engines.graph import Graph
 from diji.nn import Layout, RotaryPositions, attend
 
 widths, row_counts = st.integers(1, 200), st.integers(1, 40)

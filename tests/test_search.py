@@ -129,9 +129,10 @@ def test_any_settings_give_transformers_n_best_list(pair, text, beam, shared, fo
 def test_beams_on_tensors_equal_beams_on_arrays(seed):
     random, pools = np.random.default_rng(seed), {xp: Beams(3, 4, xp) for xp in (np, torch)}
     requests = [Request([], [0] * n, make_settings(beam=n + 1, n_best=2, end_tokens=[1]), 7) for n in (1, 2, 3)]
-    for beams in pools.values():
-        for slot, request in enumerate(requests):
-            beams.start(slot, request)
+    pools[np].start([0, 1, 2], requests)
+    pools[torch].reserve(11)
+    for name in Beams.STARTED:
+        getattr(pools[torch], name)[:] = torch.from_numpy(getattr(pools[np], name))
     slots = np.arange(3)
     while len(slots):
         inputs = slots, random.integers(1, 9, (len(slots), 4, 5)), -random.random((len(slots), 4, 5), np.float32)

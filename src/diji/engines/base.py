@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager
 from typing import Protocol, TypeVar
 
 from diji.search.decoder import Decoder, Floats
+from diji.search.scheduler import Scheduler
 
 Sequences = Sequence[Sequence[int]]
 """At least one, and none of them empty."""
@@ -21,8 +22,11 @@ class Engine(Protocol):
     precision: str
     lanes: int
     """How many batches are worth running at once."""
-    rows: int
-    """How many beams are worth putting in one batch."""
+    pass_tokens: int
+    """How many tokens are worth encoding in one call."""
+
+    def scheduler(self) -> Scheduler:
+        """A new one, with batches of the size that suits this engine."""
 
     def decoder(self, slots: int, width: int) -> Decoder:
         """A new pool of `slots` requests, each with up to `width` beams."""

@@ -12,13 +12,16 @@ from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
 
 from diji.engines.base import Sequences, present
+from diji.engines.devices import memory_errors
 from diji.engines.selection import as_array, candidates
 from diji.engines.stateful import StatefulDecoder
 from diji.models.ancestor import Ancestor
 from diji.models.build import Network
 from diji.models.transformer import Stack
 from diji.nn import KeysValues, KeyValueCache, Layout, attention_weights, fused_attend
+from diji.search.batch import batches_of
 from diji.search.decoder import Candidates, Decoder, Earlier, Floats, Ints, Step
+from diji.search.scheduler import Room, Scheduler
 
 PREFIX_TOKENS = 1024
 """Read at a time, which bounds the attention masks."""
@@ -26,15 +29,19 @@ PREFIX_TOKENS = 1024
 
 class EagerEngine:
     lanes = 1  # PyTorch spreads each operation over the threads itself
-    rows = 32
+    pass_tokens = 375
 
     def __init__(self, module: Network, threads: int | None = None) -> None:
         self.module, self.threads = module.eval(), threads
         weight = next(module.parameters())
         self.device, self.precision = weight.device, str(weight.dtype).removeprefix("torch.")
+        self.rows = 32 if weight.is_cpu else 512
 
     def crowded(self) -> AbstractContextManager[None]:
         return nullcontext()
+
+    def scheduler(self) -> Scheduler:
+        return Scheduler(batches_of(self.decoder), self.lanes, Room(self.rows))
 
     def decoder(self, slots: int, width: int) -> Decoder:
         self._use_threads()
@@ -81,6 +88,7 @@ class EagerDecoder:
         self.memory = [KeyValueCache.empty(attention, 0, 0) for attention in crossing]
         self.attention: list[Tensor] | None = None
 
+    @memory_errors()
     @torch.no_grad()
     def admit(
         self, slots: Sequence[int], sources: Sequences, prefixes: Sequences, earlier: Sequence[Earlier | None] = ()
@@ -107,6 +115,7 @@ class EagerDecoder:
             cache.keys[own], cache.values[own] = keys[own[1:]], values[own[1:]]
         self.lengths[slot] = earlier.length
 
+    @memory_errors()
     @torch.no_grad()
     def step(self, step: Step) -> Candidates:
         count = int(step.slots.max()) + 1

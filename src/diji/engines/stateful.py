@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from diji.engines.base import Sequences
+from diji.engines.devices import memory_errors
 from diji.engines.selection import candidates
 from diji.models.ancestor import Ancestor, Memory
 from diji.search.decoder import Candidates, Earlier, Ints, Step
@@ -26,6 +27,7 @@ class StatefulDecoder:
         self.memory: list[Tensor] = []
         self.lengths = np.zeros(slots, np.int64)
 
+    @memory_errors()
     @torch.no_grad()
     def admit(
         self, slots: Sequence[int], sources: Sequences, prefixes: Sequences, earlier: Sequence[Earlier | None] = ()
@@ -45,6 +47,7 @@ class StatefulDecoder:
             if prefix:
                 self._read(np.array([slot]), np.tile(prefix, (self.width, 1)))
 
+    @memory_errors()
     @torch.no_grad()
     def step(self, step: Step) -> Candidates:
         hidden, attention = self._read(step.slots, step.tokens.reshape(-1, 1))

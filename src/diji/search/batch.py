@@ -1,7 +1,7 @@
 """A running batch: requests join it, advance together one token at a time, and leave when they are done."""
 
 import heapq
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -29,9 +29,13 @@ class Batch:
     def join(self, requests: Sequence[Request]) -> list[int]:
         """Returns the slot of each request."""
         slots = [heapq.heappop(self._free) for _ in requests]
+        self.requests.update(zip(slots, requests, strict=True))
+        self.beams.start(slots, requests)
+        self.admit(slots, requests)
+        return slots
+
+    def admit(self, slots: list[int], requests: Sequence[Request]) -> None:
         for slot, request in zip(slots, requests, strict=True):
-            self.requests[slot] = request
-            self.beams.start(slot, request)
             if request.settings.temperature:
                 self._random[slot] = np.random.default_rng(request.settings.seed)
             if request.settings.coverage_penalty and request.source:
@@ -41,9 +45,8 @@ class Batch:
                 self.beams.scores[slot, 0] -= guide.debt
         self._groups = []
         self.decoder.admit(
-            slots, [r.source for r in requests], [r.prompt[:-1] for r in requests], list(map(_earlier, requests))
+            slots, [r.source for r in requests], [r.prompt[:-1] for r in requests], list(map(earlier_state, requests))
         )
-        return slots
 
     def leave(self, slots: Sequence[int]) -> None:
         self.decoder.release(slots)
@@ -84,9 +87,16 @@ class Batch:
             else:
                 going = beams.scores[slot] > -np.inf
                 guide.keep(parents[row, going].tolist(), beams.newest[slot, going].tolist())
-        for slot, request in self._watched.items():
+        return self.finish(results, self._watched)
+
+    def finish(
+        self, results: dict[int, list[Hypothesis]], watched: Mapping[int, Request]
+    ) -> dict[int, list[Hypothesis]]:
+        """Show the watchers their new tokens, and let those that are done or stopped leave."""
+        for slot, request in watched.items():
             if request.watch and (token := self._newest(slot, results)) is not None and request.watch(token):
-                results[slot] = [replace(one, truncated=False) for one in results.get(slot) or [beams.so_far(slot)]]
+                stopped = results.get(slot) or [self.beams.so_far(slot)]
+                results[slot] = [replace(one, truncated=False) for one in stopped]
         for slot, hypotheses in results.items():
             if (request := self.requests[slot]).cache is not None and request.settings.beam == 1 and hypotheses:
                 request.cache.tokens = [*request.prompt, *hypotheses[0].tokens[:-1]]
@@ -136,7 +146,15 @@ class Batch:
             tokens[row, 0, 0], log_probs[row, 0, 0] = token, every[token]
 
 
-def _earlier(request: Request) -> Earlier | None:
+OpenBatch = Callable[[int, int], Batch]
+"""An empty one, from its slots and its width."""
+
+
+def batches_of(open_decoder: Callable[[int, int], Decoder]) -> OpenBatch:
+    return lambda slots, width: Batch(open_decoder(slots, width), slots, width)
+
+
+def earlier_state(request: Request) -> Earlier | None:
     """Empties the request's cache, since the state is about to change."""
     if (cache := request.cache) is None or cache.state is None:
         return None

@@ -4,6 +4,7 @@ The state is a few arrays whose shape seldom changes, and only operations that N
 so it can live wherever the candidates do.
 """
 
+from collections.abc import Sequence
 from math import inf
 from types import ModuleType
 from typing import Any
@@ -15,23 +16,25 @@ from diji.search.settings import MAX_END_TOKENS, Hypothesis, Request
 Array = Any
 GROWTH = 16
 """Histories get room for this many more tokens at a time."""
+WRITTEN, LIMIT, PROMPT, BEAM, HORIZON, PATIENT, END_TOKENS = range(7)
+"""A slot's row of the table. The horizon is the length at which a running beam is judged, if that is later."""
 
 
 class Beams:
-    def __init__(self, slots: int, width: int, xp: ModuleType = np, device: str = "cpu") -> None:
+    """On a device nothing may ask for a value. So `reserve` is the caller's, and a slot that is done stays as it is."""
+
+    STARTED = ("table", "penalties", "newest", "scores", "ended_scores")
+    """What `start` sets, besides the prompt in the history."""
+
+    def __init__(self, slots: int, width: int, xp: ModuleType = np, device: Any = "cpu") -> None:
         self.xp, self.device, self.steps = xp, device, 0
         self.ranks = xp.arange(max(slots, width * (1 + MAX_END_TOKENS)), device=device)
 
-        self.beam = self._full((slots,), 0, xp.int64)
-        self.prompt_length = self._full((slots,), 0, xp.int64)
-        self.limit = self._full((slots,), 0, xp.int64)
-        self.length_penalty = self._full((slots,), 0, xp.float64)
-        self.length_offset = self._full((slots,), 0, xp.float64)
-        self.end_tokens = self._full((slots, MAX_END_TOKENS), -1, xp.int64)
-        self.horizon = self._full((slots,), 0, xp.int64)  # the length at which a running beam is judged, if later
-        self.patient = self._full((slots,), False, xp.bool)
+        self.table = self._full((slots, END_TOKENS + MAX_END_TOKENS), 0, xp.int64)
+        self.written, self.limit, self.prompt_length = (self.table[:, field] for field in (WRITTEN, LIMIT, PROMPT))
+        self.penalties = self._full((slots, 3), 1, xp.float64)  # the length's offset, that plus 1, and its power
+        self._none = self._full((), -inf, xp.float32)
 
-        self.written = self._full((slots,), 0, xp.int64)
         self.history = self._full((slots, width, 0), 0, xp.int32)  # the prompt, then the new tokens
         self.newest = self._full((slots, width), 0, xp.int64)
         self.scores = self._full((slots, width), -inf, xp.float32)  # best first; -inf marks a beam not in use
@@ -40,18 +43,22 @@ class Beams:
         self.ended_length = self._full((slots, width), 0, xp.int64)
         self.ended_scores = self._full((slots, width), -inf, xp.float32)
 
-    def start(self, slot: int, request: Request) -> None:
-        settings, prompt = request.settings, self.xp.asarray(request.prompt, device=self.device)
-        self._reserve(len(prompt) + GROWTH)
-        self.beam[slot], self.prompt_length[slot], self.limit[slot] = settings.beam, len(prompt), request.limit
-        self.length_penalty[slot], self.length_offset[slot] = settings.length_penalty, settings.length_offset
-        ends = [*settings.end_tokens, *[-1] * MAX_END_TOKENS][:MAX_END_TOKENS]
-        self.end_tokens[slot] = self.xp.asarray(ends, device=self.device)
-        self.patient[slot] = settings.early_stopping is not True and settings.beam > 1
-        self.horizon[slot] = request.limit if settings.early_stopping == "never" and settings.length_penalty > 0 else 0
-        self.written[slot], self.history[slot, :, : len(prompt)], self.newest[slot] = 0, prompt, prompt[-1]
-        self.scores[slot] = self.ended_scores[slot] = -inf
-        self.scores[slot, 0] = 0
+    def start(self, slots: list[int], requests: Sequence[Request]) -> None:
+        """On the host."""
+        self.reserve(max(len(request.prompt) for request in requests) + GROWTH)
+        rows, penalties = [], []
+        for slot, request in zip(slots, requests, strict=True):
+            settings, prompt = request.settings, request.prompt
+            horizon = request.limit if settings.early_stopping == "never" and settings.length_penalty > 0 else 0
+            patient = settings.early_stopping is not True and settings.beam > 1
+            ends = (settings.end_tokens + (-1,) * MAX_END_TOKENS)[:MAX_END_TOKENS]
+            rows.append((0, request.limit, len(prompt), settings.beam, horizon, patient, *ends))
+            penalties.append((settings.length_offset, 1 + settings.length_offset, settings.length_penalty))
+            self.history[slot, :, : len(prompt)] = prompt
+        self.table[slots], self.penalties[slots] = rows, penalties
+        self.newest[slots] = [request.prompt[-1:] for request in requests]
+        self.scores[slots] = self.ended_scores[slots] = -inf
+        self.scores[slots, 0] = 0
 
     def advance(
         self, slots: Array, tokens: Array, log_probs: Array, end_count: int, bonus: Array = None
@@ -61,34 +68,37 @@ class Beams:
         A beam that ends now gets its `(n, width)` bonus added to its score.
         """
         xp, (count, width, each) = self.xp, tokens.shape
-        rows, column = self.ranks[:count, None], slots[:, None]
+        rows, column, own = self.ranks[:count, None], slots[:, None], self.table[slots][:, None]
         totals = (self.scores[slots][:, :, None] + log_probs).reshape(count, -1)
         # Enough that `width` go on even if every beam's end tokens come first.
-        best = xp.argsort(-totals, stable=True)[:, : width * (1 + end_count)]
-        totals, tokens, parents = totals[rows, best], tokens.reshape(count, -1)[rows, best], best // each
-        places = (self.prompt_length + self.written)[column]
+        totals, best = self._highest(totals, width * (1 + end_count))
+        tokens, parents = self._at(tokens.reshape(count, -1), best), best // each
+        places, written = own[..., PROMPT] + own[..., WRITTEN], xp.minimum(own[..., WRITTEN] + 1, own[..., LIMIT])
         self.steps += 1
-        if self.steps % GROWTH == 0:
-            self._reserve(int(places.max()) + GROWTH + 1)
-        self.written[slots] += 1
-        ends = (tokens[:, :, None] == self.end_tokens[column, :end_count]).any(-1)
-        ends |= (self.written >= self.limit)[column]
-        unused = self.ranks[:width] >= self.beam[column]
+        if xp is np and self.steps % GROWTH == 0:
+            self.reserve(int(places.max()) + GROWTH + 1)
+        self.written[column] = written
+        ends = (tokens[:, :, None] == own[..., END_TOKENS : END_TOKENS + end_count]).any(-1)
+        ends |= written == own[..., LIMIT]
+        used = self.ranks[:width] < own[..., BEAM]
 
-        ending = ends[:, :width] & ~unused
-        may_be_done = xp is not np or bool(ending.any() or self.patient.any())  # on a device, asking would stall it
-        if may_be_done:
+        ending = ends[:, :width] & used
+        if may_be_done := xp is not np or bool(ending.any() or own[..., PATIENT].any()):
+            divisors = self._divisors(slots, xp.concat([written, xp.maximum(written, own[..., HORIZON])], axis=1))
+            final = xp.where(ending, totals[:, :width], self._none) / divisors[:, :1]
             ended = self._extended(column, parents[:, :width], places, tokens[:, :width])
-            final = self._penalised(slots, xp.where(ending, totals[:, :width], -inf), self.written[slots])
-            self._keep_ended(slots, ended, final if bonus is None else final + bonus[rows, parents[:, :width]])
+            self._keep_ended(slots, ended, final if bonus is None else final + bonus[rows, parents[:, :width]], written)
 
-        going = xp.argsort(ends, stable=True)[:, :width]
-        tokens, parents = tokens[rows, going], parents[rows, going]
-        scores = xp.where(ends[rows, going] | unused, -inf, totals[rows, going])
-        self.history[slots] = self._extended(column, parents, places, tokens)
-        self.newest[slots], self.scores[slots] = tokens, scores
-        done = ~(scores[:, 0] > -inf)
-        return parents, done | self._satisfied(slots) if may_be_done else done
+        scores, going = self._highest(xp.where(ends, self._none, totals), width)
+        tokens, parents = self._at(tokens, going), self._at(parents, going)
+        done = ~(scores[:, :1] > -inf)
+        if may_be_done:
+            worst = self.ended_scores[column, own[..., BEAM] - 1]
+            hopeful = (scores[:, :1] / divisors[:, 1:] > worst) & (own[..., PATIENT] > 0)
+            done |= (worst > -inf) > hopeful
+        self.history[slots], self.newest[slots] = self._extended(column, parents, places, tokens), tokens
+        self.scores[slots] = xp.where(used if xp is np else used > done, scores, self._none)
+        return parents, done[:, 0]
 
     def hypotheses(self, slot: int, request: Request) -> list[Hypothesis]:
         settings, start = request.settings, len(request.prompt)
@@ -103,33 +113,41 @@ class Beams:
     def so_far(self, slot: int) -> Hypothesis:
         """The best beam that is still running."""
         start, written = int(self.prompt_length[slot]), int(self.written[slot])
-        score = float(self._penalised(own := self.ranks[slot : slot + 1], self.scores[own], self.written[own])[0, 0])
+        score = float(self.scores[slot, 0] / self._divisors(np.array([slot]), written)[0, 0])
         return Hypothesis(self.history[slot, 0, start : start + written].tolist(), score, truncated=True)
+
+    def _highest(self, scores: Array, count: int) -> tuple[Array, Array]:
+        """Each row's, and their places. Of equal scores the first wins."""
+        if self.xp is np:
+            places = np.argsort(-scores, stable=True)[:, :count]
+            return self._at(scores, places), places
+        if scores.shape[1] == 1:
+            return scores, self.ranks[:1].expand(scores.shape)
+        scores, places = scores.max(1, keepdim=True) if count == 1 else scores.sort(descending=True, stable=True)
+        return scores[:, :count], places[:, :count]
+
+    def _at(self, values: Array, places: Array) -> Array:
+        """Of each row."""
+        return values if values.shape[1] == 1 else values[self.ranks[: len(values), None], places]
 
     def _extended(self, column: Array, parents: Array, places: Array, tokens: Array) -> Array:
         history = self.history[column, parents]
         history[self.ranks[: len(column), None], self.ranks[: parents.shape[1]], places] = self._cast(tokens, "int32")
         return history
 
-    def _keep_ended(self, slots: Array, history: Array, final: Array) -> None:
-        xp, rows = self.xp, self.ranks[: len(slots), None]
-        written = self.written[slots]
-        scores = xp.concat([self.ended_scores[slots], final], axis=1)
-        lengths = xp.concat([self.ended_length[slots], xp.broadcast_to(written[:, None], final.shape)], axis=1)
-        best = xp.argsort(-scores, stable=True)[:, : final.shape[1]]
-        self.ended_history[slots] = xp.concat([self.ended_history[slots], history], axis=1)[rows, best]
-        self.ended_scores[slots], self.ended_length[slots] = scores[rows, best], lengths[rows, best]
+    def _keep_ended(self, slots: Array, history: Array, final: Array, written: Array) -> None:
+        xp = self.xp
+        scores, best = self._highest(xp.concat([self.ended_scores[slots], final], axis=1), final.shape[1])
+        lengths = xp.concat([self.ended_length[slots], xp.broadcast_to(written, final.shape)], axis=1)
+        self.ended_history[slots] = self._at(xp.concat([self.ended_history[slots], history], axis=1), best)
+        self.ended_scores[slots], self.ended_length[slots] = scores, self._at(lengths, best)
 
-    def _satisfied(self, slots: Array) -> Array:
-        worst = self.ended_scores[slots, self.beam[slots] - 1]
-        hope = self._penalised(slots, self.scores[slots, :1], self.xp.maximum(self.written, self.horizon)[slots])
-        return (worst > -inf) & ~(self.patient[slots] & (hope[:, 0] > worst))
+    def _divisors(self, slots: Array, lengths: Array) -> Array:
+        """What the length penalty divides a score by."""
+        offset, unit, power = self.penalties[slots].T[..., None]
+        return self._cast(((lengths + offset) / unit) ** power, "float32")
 
-    def _penalised(self, slots: Array, totals: Array, lengths: Array) -> Array:
-        lengths = (lengths + self.length_offset[slots]) / (1 + self.length_offset[slots])
-        return totals / self._cast(lengths ** self.length_penalty[slots], "float32")[:, None]
-
-    def _reserve(self, length: int) -> None:
+    def reserve(self, length: int) -> None:
         slots, width, capacity = self.history.shape
         if length > capacity:
             more = self._full((slots, width, length - capacity), 0, self.xp.int32)

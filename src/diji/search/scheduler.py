@@ -6,36 +6,57 @@ import math
 import threading
 import weakref
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from contextvars import ContextVar
+from dataclasses import dataclass
 
 from diji.errors import DijiError
-from diji.search.batch import Batch
-from diji.search.decoder import Decoder
+from diji.search.batch import OpenBatch
 from diji.search.settings import Hypothesis, Request
 
 Result = Future[list[Hypothesis]]
 
 LANE_ROWS = 12
 """A further lane starts for each of these many beams. With fewer, each lane would read all the weights for little."""
-JOINING_TOKENS = 512
-"""Input that joins between two steps. It bounds the pause for running requests, and the encoder's memory."""
-HELD_TOKENS = 16384
-"""Input that a batch holds at once, which bounds its cache."""
 HEAD_START_TOKENS = 256
 """The most by which a long request overtakes others, in steps' worth of work."""
 CALLER: ContextVar[Hashable] = ContextVar("diji caller")
 """Who is submitting, where that is not just the thread. Callers take turns, so one with much work starves no other."""
+NO_OUTPUT = "no output is possible: allow more tokens, or check the weights"
 _URGENT = object()
 
 
-class _Job:
-    def __init__(self, request: Request) -> None:
-        self.request, self.rows, self.tokens = request, request.settings.beam, len(request.source) + len(request.prompt)
-        self.result: Result = Future()
-        self.turn = 0
+def _input_tokens(request: Request) -> int:
+    return len(request.source) + len(request.prompt)
+
+
+@dataclass(frozen=True)
+class Room:
+    """How much work a batch takes."""
+
+    rows: int
+    """Beams."""
+    joining_tokens: int = 512
+    """Input that joins between two steps. It bounds the pause for running requests, and the encoder's memory."""
+    held: int = 16384
+    """The sum of its requests' sizes, which bounds its cache."""
+    size: Callable[[Request], int] = _input_tokens
+
+
+class _Job(Result):
+    """A request, and its result."""
+
+    def __init__(self, request: Request, size: int, on_cancel: Callable[[], None]) -> None:
+        super().__init__()
+        self.request, self.rows, self.tokens, self.size = request, request.settings.beam, _input_tokens(request), size
+        self.turn, self._on_cancel = 0, on_cancel
+
+    def cancel(self) -> bool:
+        if cancelled := super().cancel():
+            self._on_cancel()
+        return cancelled
 
     def __lt__(self, other: "_Job") -> bool:
         return self.turn < other.turn
@@ -43,9 +64,9 @@ class _Job:
     def settle(self, outcome: list[Hypothesis] | BaseException) -> None:
         with suppress(InvalidStateError):  # cancelled meanwhile
             if isinstance(outcome, BaseException):
-                self.result.set_exception(outcome)
+                self.set_exception(outcome)
             else:
-                self.result.set_result(outcome)
+                self.set_result(outcome)
 
 
 class _Queue:
@@ -77,11 +98,30 @@ class _Queue:
         return _URGENT if _URGENT in self._heaps else next(iter(self._heaps))
 
 
-class Scheduler:
-    """Runs up to `lanes` batches of about `rows` beams each. Its threads exist only while there is work."""
+class _Running(dict[int, _Job]):
+    """A batch's jobs by slot, with their totals."""
 
-    def __init__(self, open_decoder: Callable[[int, int], Decoder], lanes: int, rows: int) -> None:
-        self.open_decoder, self.lanes, self.rows = open_decoder, lanes, rows
+    rows = size = 0
+
+    def add(self, slots: list[int], jobs: list[_Job]) -> None:
+        self.update(zip(slots, jobs, strict=True))
+        self._count(jobs, 1)
+
+    def remove(self, slots: Iterable[int]) -> list[_Job]:
+        self._count(jobs := list(map(self.pop, slots)), -1)
+        return jobs
+
+    def _count(self, jobs: list[_Job], sign: int) -> None:
+        self.rows += sign * _rows(jobs)
+        self.size += sign * sum(job.size for job in jobs)
+
+
+class Scheduler:
+    """Runs up to `lanes` batches. Its threads exist only while there is work."""
+
+    def __init__(self, open_batch: OpenBatch, lanes: int, room: Room) -> None:
+        self.open_batch, self.lanes, self.room, self.rows = open_batch, lanes, room, room.rows
+        self._cancellations = 0
         self._lock = threading.RLock()
         self._queue = _Queue()
         self._submitted_work = 0
@@ -95,7 +135,7 @@ class Scheduler:
 
         `urgent` requests pass the queue, as a second try should: it has had its wait, and holds up later results.
         """
-        jobs = [_Job(request) for request in requests]
+        jobs = [_Job(request, self.room.size(request), self._note_cancellation) for request in requests]
         caller = _URGENT if urgent else CALLER.get(threading.get_ident())
         with self._lock:
             for job in jobs:
@@ -111,16 +151,20 @@ class Scheduler:
                 lane = threading.Thread(target=self._lane, name="diji-lane", daemon=True)
                 lane.start()
                 self._lanes.add(lane)
-        return [job.result for job in jobs]
+        return list(jobs)
 
     def cancel_all(self) -> None:
         """Returns once the lanes have finished the step that they are in."""
         with self._lock:
             jobs, lanes = list(self._unfinished), list(self._lanes)
         for job in jobs:
-            job.result.cancel()
+            job.cancel()
         for lane in lanes:
             lane.join()
+
+    def _note_cancellation(self) -> None:
+        with self._lock:
+            self._cancellations += 1
 
     def _lane(self) -> None:
         while True:
@@ -133,46 +177,63 @@ class Scheduler:
 
     def _drive(self, width: int) -> None:
         """Run one batch until it is empty. It takes no beam wider than `width`, so a wider one ends it."""
-        batch, joining = None, self._take(width, [])
-        running: dict[int, _Job] = {}
+        batch, joining, cancellations = None, self._take(width, running := _Running()), -1
         try:
             while joining or running:
-                batch = batch or Batch(self.open_decoder(self.rows, width), self.rows, width)
+                batch = batch or self.open_batch(self.rows, width)
                 if joining:
-                    running.update(zip(batch.join([job.request for job in joining]), joining, strict=True))
+                    running.add(batch.join([job.request for job in joining]), joining)
                     joining = []
-                if leaving := [slot for slot, job in running.items() if job.result.cancelled()]:
+                if cancellations != (cancellations := self._cancellations) and (
+                    leaving := [slot for slot, job in running.items() if job.cancelled()]
+                ):
                     batch.leave(leaving)
-                    self._retire([running.pop(slot) for slot in leaving])
-                for slot, hypotheses in (batch.step() if running else {}).items():
-                    self._retire([job := running.pop(slot)])
-                    job.settle(
-                        hypotheses or DijiError("no output is possible: allow more tokens, or check the weights")
-                    )
-                joining = self._take(width, list(running.values()))
+                    self._retire(running.remove(leaving))
+                if running and (results := batch.step()):
+                    self._retire(jobs := running.remove(results))
+                    for job, hypotheses in zip(jobs, results.values(), strict=True):
+                        job.settle(hypotheses or DijiError(NO_OUTPUT))
+                joining = self._take(width, running)
+        except MemoryError as error:
+            self._halve(joining, list(running.values()), str(error))
         except BaseException as error:
-            self._retire(failed := [*joining, *running.values()])
-            for job in failed:
-                job.settle(error)
+            self._fail([*joining, *running.values()], error)
 
-    def _take(self, width: int, running: list[_Job]) -> list[_Job]:
+    def _halve(self, joining: list[_Job], running: list[_Job], cause: str) -> None:
+        """Start the jobs again in batches of half the size. One that has shown its tokens cannot take them back."""
+        jobs = [*joining, *running]
+        lost = jobs if len(jobs) == 1 else [job for job in running if job.request.watch]
+        self._fail(
+            lost, DijiError(f"{cause or 'out of memory'}: use a shorter input, a narrower beam or a smaller model")
+        )
+        with self._lock:
+            self.rows = max(1, min(self.rows, _rows(jobs)) // 2) if len(jobs) > 1 else self.rows
+            for job in set(jobs).difference(lost):
+                self._queue.add(_URGENT, job)
+
+    def _fail(self, jobs: list[_Job], error: BaseException) -> None:
+        self._retire(jobs)
+        for job in jobs:
+            job.settle(error)
+
+    def _take(self, width: int, running: _Running) -> list[_Job]:
         """This lane's next requests: no more than its share, so that all lanes finish together."""
         if not self._queue:
             return []
         taken: list[_Job] = []
         with self._lock:
-            room = min(self.rows, math.ceil(self._unfinished_rows / len(self._lanes))) - _rows(running)
+            room = min(self.rows, math.ceil(self._unfinished_rows / len(self._lanes))) - running.rows
             # Requests that join together share one pass of the encoder, so wait until several fit.
             if running and room < min(self.rows // 8, len(self._queue)):
                 return taken
-            tokens = min(JOINING_TOKENS, HELD_TOKENS - sum(job.tokens for job in running))
-            while self._queue and room > 0 and tokens > 0 and self._queue.first().rows <= width:
+            tokens, size = self.room.joining_tokens, self.room.held - running.size
+            while self._queue and room > 0 and tokens > 0 and size > 0 and self._queue.first().rows <= width:
                 job = self._queue.pop()
-                if job.result.cancelled():
+                if job.cancelled():
                     self._retire([job])
                 else:
                     taken.append(job)
-                    room, tokens = room - job.rows, tokens - job.tokens
+                    room, tokens, size = room - job.rows, tokens - job.tokens, size - job.size
         return taken
 
     def _retire(self, jobs: list[_Job]) -> None:

@@ -87,7 +87,7 @@ def routes(models: Mapping[str, Model], settings: Settings) -> APIRouter:
             vectors, read = embed_whole(model.checkpoint, model.engine, texts, first + 1)
             return [_embedding(asked, index, vector) for index, vector in enumerate(vectors, first)], read
 
-        for group in text_groups(listed(asked.input)):
+        for group in text_groups(model.engine, listed(asked.input)):
             async with lanes[asked.model]:
                 if await request.is_disconnected():
                     raise ClientDisconnect

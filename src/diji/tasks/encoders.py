@@ -19,8 +19,7 @@ from diji.text.tokenizers import JsonTokenizer
 log = logging.getLogger(__name__)
 Result = TypeVar("Result")
 
-GROUP_CHARACTERS = 1500
-"""About 350 tokens, whose activations stay in a core's cache."""
+CHARACTERS_A_TOKEN = 4
 TEXTS_NAMED = 5
 MASKS = ("[MASK]", "<mask>")
 """Either stands for any model's own."""
@@ -60,9 +59,9 @@ def embed_whole(checkpoint: Checkpoint, engine: Engine, texts: Iterable[str], fi
     return checkpoint.pooling(engine.encode(sequences)), sum(map(len, sequences))
 
 
-def text_groups(texts: Iterable[str]) -> Iterator[list[str]]:
+def text_groups(engine: Engine, texts: Iterable[str]) -> Iterator[list[str]]:
     """As many at a time as are worth one pass."""
-    return grouped(texts, lambda text: len(text) + 12, GROUP_CHARACTERS)
+    return grouped(texts, lambda text: len(text) + 12, CHARACTERS_A_TOKEN * engine.pass_tokens)
 
 
 def classify(checkpoint: Checkpoint, engine: Engine, texts: Iterable[str], first: int) -> Iterator[Classification]:
@@ -145,7 +144,7 @@ def _each_group(
         return run(sequences, cut), cut
 
     seen, too_long, named = first - 1, 0, list[str]()
-    for result, cut in on_lanes(engine, work, text_groups(texts)):
+    for result, cut in on_lanes(engine, work, text_groups(engine, texts)):
         named = [*named, *(str(number) for number, flag in enumerate(cut, seen + 1) if flag)][:TEXTS_NAMED]
         seen, too_long = seen + len(cut), too_long + sum(cut)
         yield result

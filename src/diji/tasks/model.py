@@ -13,7 +13,6 @@ from diji.engines.base import Engine
 from diji.engines.choose import Source, open_engine
 from diji.errors import DijiError
 from diji.search.decoder import Floats
-from diji.search.scheduler import Scheduler
 from diji.search.settings import Request, make_settings
 from diji.tasks import encoders
 from diji.tasks.accuracy import Accuracy, label_numbers
@@ -62,7 +61,16 @@ def load(model: str | Path, *, device: str = "auto", precision: str = "auto", th
 
 def load_unsaved(checkpoint: Checkpoint, module: "Network", device: str, threads: int | None) -> "Model":
     """What `load` would give if the checkpoint held this module's weights."""
-    source = Source(lambda _float32: module, None, "", lambda: _trial(checkpoint), None, _is_recordable(checkpoint))
+    import torch
+
+    source = Source(
+        lambda dtype: module.to(getattr(torch, dtype)),
+        None,
+        "",
+        lambda: _trial(checkpoint),
+        None,
+        _is_recordable(checkpoint),
+    )
     return Model(checkpoint, open_engine(source, device, "auto", threads))
 
 
@@ -75,7 +83,7 @@ class Model:
     def __init__(self, checkpoint: Checkpoint, engine: Engine) -> None:
         self.checkpoint, self.engine = checkpoint, engine
         self.config, self.tokenizer, self.precision = checkpoint.config, checkpoint.tokenizer, engine.precision
-        self.scheduler = Scheduler(engine.decoder, engine.lanes, engine.rows)
+        self.scheduler = engine.scheduler()
 
     @cached_property
     def module(self) -> "Network":

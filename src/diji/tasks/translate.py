@@ -25,8 +25,8 @@ LONGEST_SENTENCE, LONGEST_UNSPLIT = 160, 512
 """Tokens beyond which text is translated in parts. Models trained on sentences skip much of a longer input."""
 GROUP_CHARACTERS = 1 << 13
 """Text that is tokenised and submitted in one go."""
-GROUPS_AHEAD = 12
-"""For each lane: enough that no batch runs dry while the output waits for one long sentence."""
+ROWS_A_GROUP, LEAST_GROUPS = 24, 12
+"""A lane is given a group ahead for so many of its beams, so that no batch runs dry while the output waits."""
 WARY = {"no_repeat_ngram_size": 3, "repetition_penalty": 1.5}
 """For a second try at a sentence that looped or came out empty."""
 
@@ -69,12 +69,11 @@ class Translator:
     def stream(self, texts: Iterable[str | Marked]) -> Iterator[Output]:
         """Errors name the line, counting from this translator's first text."""
         runner, waiting = Runner(self.scheduler, reuse=not self.plain), deque[list[Future[Output]]]()
+        ahead = max(LEAST_GROUPS, self.scheduler.rows // ROWS_A_GROUP) * self.scheduler.lanes
         try:
             for group in grouped(_numbered(texts, self._numbers), _size, GROUP_CHARACTERS):
                 waiting.append(self._start(runner, group))
-                while waiting and (
-                    len(waiting) > GROUPS_AHEAD * self.scheduler.lanes or all(future.done() for future in waiting[0])
-                ):
+                while waiting and (len(waiting) > ahead or all(future.done() for future in waiting[0])):
                     yield from (future.result() for future in waiting[0])
                     waiting.popleft()
             yield from (future.result() for started in waiting for future in started)

@@ -57,6 +57,8 @@ class Batch:
         """Even parts, each less than a sentence over `most_tokens`, and a `multiple` of them if there are enough."""
         sizes = np.max([side.lengths for side in self.sides], axis=0).cumsum()
         count = math.ceil(sizes[-1] / most_tokens / multiple) * multiple
+        if count == 1:
+            return [self]
         edges = np.unique(sizes.searchsorted(np.arange(count + 1) * sizes[-1] / count, side="right"))
         return [self._only(first, end) for first, end in pairwise(edges)]
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import torch
 
-from diji.engines.choose import check_device, check_threads, cores
+from diji.engines.choose import check_device, check_threads, cores, default_device
 from diji.errors import DijiError
 from diji.training.processes import Processes
 from diji.training.workers import working
@@ -43,7 +43,9 @@ def find_hardware(device: str, precision: str, threads: int | None, processes: P
     if precision not in PRECISIONS:
         raise DijiError(f"diji cannot train in the precision {precision!r}: choose from {', '.join(PRECISIONS)}")
     check_threads(threads)
-    device = {"auto": "cpu", "cuda": f"cuda:{processes.local_rank}"}.get(device, device)
+    if device == "auto":  # several GPUs have not been tried, so they are for those who ask
+        device = default_device() if processes.count == 1 else "cpu"
+    device = f"cuda:{processes.local_rank}" if device == "cuda" else device
     check_device(device)
     if device.startswith("cuda"):
         torch.cuda.set_device(device)

@@ -4,20 +4,23 @@ import math
 import time
 from collections.abc import Callable
 from contextlib import closing
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from diji.checkpoints.run import WEIGHTS
 from diji.errors import DivergedError
+from diji.training.batches import Batch
 from diji.training.display import Display, duration
 from diji.training.folder import SUMMARY, RunFolder
+from diji.training.optimizer import Outcome
 from diji.training.progress import Progress, Validation, Window, learning_rate
 from diji.training.records import Records
 from diji.training.sampling import Batches
 from diji.training.signals import deferred_signals
 from diji.training.tasks.base import Report
-from diji.training.trainer import Order, Outcome, Trainer
+from diji.training.trainer import Order, Trainer
 
 AVERAGE_EVERY = 4
 """Steps."""
@@ -31,6 +34,17 @@ VALIDATION_SHARE = 0.15
 """With a time budget, a validation is left out if it would take more than this of the time since the last."""
 CLOSING_SECONDS = 1.5
 """For the last checkpoint, and for Python to exit."""
+
+
+class _Taken(NamedTuple):
+    """A step whose outcome has not been looked at."""
+
+    outcome: Outcome
+    batch: Batch
+    rate: float
+    seconds: float
+    whereabouts: dict[str, float]
+    is_recorded: bool
 
 
 class Loop:
@@ -58,6 +72,7 @@ class Loop:
         self._next_checkpoint = time.monotonic() + CHECKPOINT_SECONDS
         self._last_validation = time.monotonic()
         self._skipped_in_a_row = 0
+        self._taken: _Taken | None = None
 
     def run(self) -> Progress:
         """After Ctrl-C or SIGTERM, the step ends, a checkpoint is saved, and then the signal takes its usual course."""
@@ -74,10 +89,14 @@ class Loop:
             while not progress.ended_by and not interrupted():
                 if progress.share < 1:
                     self._step()
+                pauses = self._is_time_to_validate() or time.monotonic() > self._next_checkpoint
+                if pauses:
+                    self._settle()
                 if self._is_time_to_validate():
                     self._validate()
-                elif time.monotonic() > self._next_checkpoint and not self._skipped_in_a_row:
+                elif pauses and not self._skipped_in_a_row:
                     self._checkpoint()
+            self._settle()
             if progress.ended_by:
                 self.folder.write_text(
                     SUMMARY, progress.model_dump_json(indent=2, exclude={"metrics_bytes", "unrecorded"}) + "\n"
@@ -93,28 +112,35 @@ class Loop:
         batch = self.batches.at(progress.examples_seen, by_length=not self.trainer.packs)
         rate = learning_rate(self.recipe, progress.step + 1, progress.share)
         outcome = self.trainer.step(self.processes.shared(Order(progress.step + 1, batch, rate, self.trainer.shares)))
+        self._settle()  # the step before, while this one runs
         seconds, earlier_share = time.monotonic() - began, progress.share
         progress.advance(self.recipe, seconds, self._seconds_left())
         progress.examples_seen += batch.sentences
         progress.tokens_seen += len(batch.labels)
-        if not outcome.finite:
-            self._skip()
-            return
-        self._skipped_in_a_row = 0
         if progress.step % AVERAGE_EVERY == 0 or self._is_time_to_validate():
             weight = AVERAGE_EVERY / max(AVERAGE_EVERY, self.recipe.averaging * progress.step)
             self.average.lerp_(self.trainer.weights.values[: len(self.average)], weight)
-        for window in (progress.unrecorded, self._unshown):
-            window.add(outcome.loss, batch, seconds)
-        if int(progress.share * RECORDS) > int(earlier_share * RECORDS) or progress.unrecorded.seconds > RECORD_SECONDS:
-            self._record(outcome, rate)
-        if self._unshown.seconds > DISPLAY_SECONDS:
-            self._show()
+        is_recorded = int(progress.share * RECORDS) > int(earlier_share * RECORDS)
+        self._taken = _Taken(outcome, batch, rate, seconds, self._whereabouts(), is_recorded)
 
-    def _skip(self) -> None:
+    def _settle(self) -> None:
+        """Wait for the last step's outcome, and take note of it."""
+        taken, self._taken = self._taken, None
+        if taken and not taken.outcome.finite:
+            self._skip(int(taken.whereabouts["step"]))
+        elif taken:
+            self._skipped_in_a_row = 0
+            for window in (self.progress.unrecorded, self._unshown):
+                window.add(taken.outcome.loss, taken.batch, taken.seconds)
+            if taken.is_recorded or self.progress.unrecorded.seconds > RECORD_SECONDS:
+                self._record(taken)
+            if self._unshown.seconds > DISPLAY_SECONDS:
+                self._show()
+
+    def _skip(self, step: int) -> None:
         self.progress.skipped_steps += 1
         self._skipped_in_a_row += 1
-        self.display.say("Skipped", f"step {self.progress.step:,}, whose loss or gradient is not finite")
+        self.display.say("Skipped", f"step {step:,}, whose loss or gradient is not finite")
         if self._skipped_in_a_row >= MOST_SKIPPED:
             self._diverged()
 
@@ -125,10 +151,10 @@ class Loop:
         remedy = f"train into a new folder with a learning_rate below {self.recipe.learning_rate:g}"
         raise DivergedError(f"the loss is not finite at step {self.progress.step:,}, and {kept}: {remedy}")
 
-    def _record(self, last: Outcome, rate: float) -> None:
+    def _record(self, last: _Taken) -> None:
         window, self.progress.unrecorded = self.progress.unrecorded, Window()
-        values = {"loss": window.loss, "learning_rate": rate, "gradient_norm": last.gradient_norm}
-        self.records.add(self._whereabouts() | values | {"tokens_per_second": round(window.speed, 1)})
+        values = {"loss": window.loss, "learning_rate": last.rate, "gradient_norm": last.outcome.gradient_norm}
+        self.records.add(last.whereabouts | values | {"tokens_per_second": round(window.speed, 1)})
 
     def _show(self) -> None:
         window, self._unshown, progress = self._unshown, Window(), self.progress

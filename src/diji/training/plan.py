@@ -84,7 +84,7 @@ def pick_recipe(job: Job, config: ModelConfig, asked: Mapping[str, Any], weight_
     """`weight_size` is the usual root mean square of a trained model's matrices: it varies tenfold by family."""
     tokens = _tokens(job, config, asked)
     batch = asked.get("batch_tokens") or _batch_tokens(job, tokens, asked.get("steps"))
-    picked: dict[str, Any] = {"batch_tokens": batch, "part_tokens": 1024 if job.on_cpu else 8192}
+    picked: dict[str, Any] = {"batch_tokens": batch, "part_tokens": 1024 if job.on_cpu else 32768}
     if "minutes" not in asked and "steps" not in asked:
         picked["steps"] = max(LEAST_STEPS // (15 if job.tunes else 1), round(tokens / batch))
     steps = (picked | dict(asked)).get("steps") or tokens / batch

@@ -11,7 +11,6 @@ from torch import Tensor
 
 from diji.checkpoints.checkpoint import Checkpoint
 from diji.checkpoints.weights import assembled, load_own_module
-from diji.engines.cpu.compiler import entry_point
 from diji.errors import DijiError, describe_invalid
 from diji.tasks.model import Model, load, load_unsaved
 from diji.text.columns import Wanted
@@ -156,6 +155,8 @@ class Command(Options):
         announcements.picks(display, module, recipe, hardware)
         hardware.processes.shared((checkpoint.config, recipe, batches.longest))
         if hardware.device == "cpu" and checkpoint.config.architecture == "transformer":
+            from diji.engines.cpu.compiler import entry_point
+
             entry_point()  # now, or the first validation would seem slow, and too much time be kept for the last
         with training(module, recipe, hardware, batches.longest) as trainer:
             return Loop(

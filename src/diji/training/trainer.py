@@ -1,7 +1,6 @@
 """One step of training, the same in every process: gradients, their sum over the processes, and the update."""
 
 import logging
-import math
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -12,18 +11,19 @@ import torch
 from torch import Tensor
 
 from diji.engines.base import UnsupportedError
+from diji.engines.cuda.support import check_support
+from diji.engines.devices import memory_errors
 from diji.errors import DijiError
 from diji.models.build import Network
 from diji.models.transformer import Transformer
 from diji.training import lora
 from diji.training.batches import Batch, Part
-from diji.training.cpu.learner import CpuLearner
 from diji.training.eager import EagerLearner
 from diji.training.hardware import Hardware
-from diji.training.optimizer import Optimizer
+from diji.training.optimizer import Optimizer, Outcome
 from diji.training.settings import Recipe
 from diji.training.weights import Weights
-from diji.training.workers import working
+from diji.training.workers import Workers, working
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +34,7 @@ LANE_GRADIENT_BYTES = 2 << 30
 
 
 class Learner(Protocol):
-    def backward(self, parts: Sequence[Part], loss_scale: float) -> float:
+    def backward(self, parts: Sequence[Part], loss_scale: float) -> float | Tensor:
         """Adds to the weights' gradient, and returns the sum of the labels' negative log-probabilities."""
 
 
@@ -47,16 +47,6 @@ class Order(NamedTuple):
     """The batch is cut into a multiple of this many parts."""
 
 
-class Outcome(NamedTuple):
-    loss: float
-    """For each token, without smoothing."""
-    gradient_norm: float
-
-    @property
-    def finite(self) -> bool:
-        return math.isfinite(self.loss) and math.isfinite(self.gradient_norm)
-
-
 @dataclass
 class Trainer:
     module: Network
@@ -65,32 +55,40 @@ class Trainer:
     weights: Weights
     learner: Learner
     optimizer: Optimizer
+    part_tokens: int
 
     @property
     def packs(self) -> bool:
         """Whether sentences lie end to end, with no padding."""
-        return isinstance(self.learner, CpuLearner)
+        return not isinstance(self.learner, EagerLearner)
 
     @property
     def shares(self) -> int:
         return self.hardware.processes.count * self.optimizer.workers.count
 
     def step(self, order: Order) -> Outcome:
-        """If the outcome is not finite, the weights stay as they were."""
-        processes, tokens = self.hardware.processes, order.batch.labelled
         self._check_ids(order.batch)
-        batches = order.batch.split(self.recipe.part_tokens, order.shares)
-        seeds = np.random.SeedSequence([self.recipe.seed, order.number]).generate_state(len(batches)).tolist()
-        parts = list(map(Part, batches, seeds))[processes.rank :: processes.count]
-        loss = torch.tensor(self.learner.backward(parts, 1 / tokens) / tokens)
-        processes.add_up([self.weights.gradient, loss])
-        outcome = Outcome(float(loss), float(self.weights.gradient.dot(self.weights.gradient).sqrt()))
-        if outcome.finite:
-            clipped = 1e-12 < self.recipe.clip < outcome.gradient_norm
-            self.optimizer.step(order.number, order.rate, self.recipe.clip / outcome.gradient_norm if clipped else 1)
-        else:
+        loss = self._backward(order)
+        self.hardware.processes.add_up([self.weights.gradient, loss])
+        return self.optimizer.update(order.number, order.rate, loss)
+
+    def _backward(self, order: Order) -> Tensor:
+        """If the GPU runs out of memory, parts are halved, which changes nothing but dropout's masks."""
+        processes, tokens = self.hardware.processes, order.batch.labelled
+        while True:
+            batches = order.batch.split(self.part_tokens, order.shares)
+            seeds = np.random.SeedSequence([self.recipe.seed, order.number]).generate_state(len(batches)).tolist()
+            parts = list(map(Part, batches, seeds))[processes.rank :: processes.count]
+            try:
+                with memory_errors():
+                    return torch.as_tensor(self.learner.backward(parts, 1 / tokens) / tokens)
+            except MemoryError as error:
+                # Several processes would each cut the batch in a way of their own.
+                if processes.count > 1 or len(batches) == order.batch.sentences:
+                    raise DijiError(f"{error}: lower part_tokens or max_tokens, or take a smaller model") from None
+            self.part_tokens = max(1, max(len(side.tokens) for one in batches for side in one.sides) // 2)
+            log.warning("memory ran out, so %d tokens go through the model at once from now on", self.part_tokens)
             self.weights.gradient.zero_()
-        return outcome
 
     def _check_ids(self, batch: Batch) -> None:
         """The kernels trust them."""
@@ -128,23 +126,44 @@ def training(module: Network, recipe: Recipe, hardware: Hardware, longest: int) 
         if isinstance(module, Transformer) and module.config.labels:  # a classifier's head may be new
             module.transform.requires_grad_(True)
             module.output.requires_grad_(True)
-    on_cpu = hardware.device == "cpu"
-    weights = Weights(module.to(hardware.device), narrow=on_cpu and hardware.product_type == torch.bfloat16)
-    lanes = min(hardware.threads, MAX_LANES, 1 + LANE_GRADIENT_BYTES // weights.gradient.nbytes)
+    narrow = hardware.product_type == torch.bfloat16
+    try:
+        with memory_errors():
+            weights = Weights(module.to(hardware.device), narrow)
+    except MemoryError as error:
+        raise DijiError(f"{error}: take a smaller model, set lora_rank, or use another --device") from None
+    on_cpu, on_gpu = hardware.device == "cpu", hardware.device.startswith("cuda") and narrow
     with ExitStack() as stack:
-        learner: Learner | None = None
-        if on_cpu and isinstance(module, Transformer):
-            workers = stack.enter_context(working(lanes, hardware.threads))
-            try:
-                learner = CpuLearner(
-                    module, weights, workers, recipe.label_smoothing, recipe.part_tokens + longest, longest
-                )
-            except UnsupportedError as error:
-                log.warning("the fast trainer has no kernel for %s, so this model trains on PyTorch's autograd", error)
-        if learner is None:
+        pair = None
+        try:
+            if on_cpu and isinstance(module, Transformer):
+                lanes = min(hardware.threads, MAX_LANES, 1 + LANE_GRADIENT_BYTES // weights.gradient.nbytes)
+                workers = stack.enter_context(working(lanes, hardware.threads))
+                pair = _on_cpu(module, weights, recipe, workers, hardware, longest)
+            elif on_gpu and isinstance(module, Transformer):
+                check_support(hardware.device)
+                pair = _on_gpu(module, weights, recipe, longest)
+        except UnsupportedError as error:
+            log.warning("the fast trainer cannot take this model (%s), so it trains on PyTorch's autograd", error)
+        if pair is None:
             weights.narrow, workers = None, stack.enter_context(working(1, hardware.threads))
             learner = EagerLearner(module, recipe.label_smoothing, hardware.product_type)
+            pair = learner, Optimizer(weights, recipe, workers, hardware.product_type)
         stack.enter_context(torch.enable_grad())
-        yield Trainer(
-            module, recipe, hardware, weights, learner, Optimizer(weights, recipe, workers, hardware.product_type)
-        )
+        yield Trainer(module, recipe, hardware, weights, *pair, recipe.part_tokens)
+
+
+def _on_cpu(
+    module: Transformer, weights: Weights, recipe: Recipe, workers: Workers, hardware: Hardware, longest: int
+) -> tuple[Learner, Optimizer]:
+    from diji.training.cpu.learner import CpuLearner
+
+    learner = CpuLearner(module, weights, workers, recipe.label_smoothing, recipe.part_tokens + longest, longest)
+    return learner, Optimizer(weights, recipe, workers, hardware.product_type)
+
+
+def _on_gpu(module: Transformer, weights: Weights, recipe: Recipe, longest: int) -> tuple[Learner, Optimizer]:
+    from diji.training.cuda.learner import CudaLearner
+    from diji.training.cuda.optimizer import CudaOptimizer
+
+    return CudaLearner(module, weights, recipe.label_smoothing, longest), CudaOptimizer(weights, recipe)

@@ -77,6 +77,10 @@ class Weights:
         held = {name: weight for name, weight in self.learnt.items() if self.offset(weight) >= start}
         return {f"{prefix}/{name}": self.view(flat, weight, start) for name, weight in held.items()}
 
+    def adjoin(self, first: Tensor, second: Tensor) -> bool:
+        """Whether the two can be used, and learn, as one."""
+        return first.requires_grad == second.requires_grad and self.offset(first) + first.numel() == self.offset(second)
+
     def stacked(self, neighbours: Sequence[Tensor]) -> Tensor:
         """Matrices that lie side by side as one, padding included, in the precision for products."""
         start, shape = self._places[id(neighbours[-1])]

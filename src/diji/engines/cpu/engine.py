@@ -12,18 +12,24 @@ from diji.engines.cpu.memory import address
 from diji.engines.cpu.pages import PageList, PagePool
 from diji.engines.cpu.program import Recording
 from diji.engines.cpu.runner import Rows, Runner, Stage
+from diji.search.batch import batches_of
 from diji.search.decoder import Floats
+from diji.search.scheduler import Room, Scheduler
 
 
 class CpuEngine:
     precision = "int8"
     rows = 144
+    pass_tokens = 375  # whose activations stay in a core's cache
 
     def __init__(self, recording: Recording, threads: int = 1) -> None:
         self.runner, self.lanes, self.plan = Runner(recording, threads), threads, recording.plan
         self._encoder = Stage(self.plan.encoder) if self.plan.encoder else None
         self._decoder = Stage(self.plan.decoder) if self.plan.decoder else None
         self._memory = PagePool(self.plan.encoder.memory) if self.plan.encoder and self.plan.decoder else None
+
+    def scheduler(self) -> Scheduler:
+        return Scheduler(batches_of(self.decoder), self.lanes, Room(self.rows))
 
     def decoder(self, slots: int, width: int) -> CpuDecoder:
         return CpuDecoder(self, present(self._decoder), slots, width)

@@ -13,13 +13,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from diji.engines.cpu import graph
-from diji.engines.cpu.graph import Node
+from diji.engines import functions, graph
 from diji.engines.cpu.kernels import instructions as isa
 from diji.engines.cpu.kernels.instructions import NONE, UNSEEN, padded
 from diji.engines.cpu.kernels.target import LANES
 from diji.engines.cpu.packing import Blob, add_panels, balance_for, in_parts, widened
 from diji.engines.cpu.program import Cache, Program
+from diji.engines.graph import Node
 
 
 @dataclass(eq=False)
@@ -166,7 +166,7 @@ class Lowering:
         result: Any = self.places[first]
         residual: Any = NONE
         match self.waiting[first]:
-            case [graph.Elementwise(function=isa.ADD, inputs=(other, second)) as addition] if (
+            case [graph.Elementwise(function=functions.ADD, inputs=(other, second)) as addition] if (
                 len(group) == 1 and second is first and other in self.places
             ):
                 residual, result = self.places[other], self._place(addition, may_overwrite=True)

@@ -8,10 +8,10 @@ import torch
 from torch import Tensor, nn
 
 from diji.engines.base import UnsupportedError
-from diji.engines.cpu.graph import Graph, Linear
 from diji.engines.cpu.kernels.target import PAIRING_PAYS
 from diji.engines.cpu.lowering import Constants, Lowering
 from diji.engines.cpu.program import Plan, Program, Recording
+from diji.engines.graph import Graph, Linear
 from diji.models.transformer import Stack, Transformer
 
 MAX_DEPTH = 1 << 16

@@ -6,13 +6,13 @@ import torch
 from torch import Tensor
 
 from diji.engines.cpu.compiler import entry_point
-from diji.engines.cpu.graph import Attention
+from diji.engines.forward import record
+from diji.engines.graph import Attention
 from diji.models.transformer import Transformer
 from diji.training.batches import Part
 from diji.training.cpu.kernels import attention, interpreter
 from diji.training.cpu.lane import Lane
 from diji.training.cpu.lowering import Lowering
-from diji.training.cpu.recorder import record
 from diji.training.weights import Weights
 from diji.training.workers import Workers
 

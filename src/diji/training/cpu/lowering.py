@@ -7,12 +7,13 @@ import torch
 from torch import Tensor
 
 from diji.engines.base import UnsupportedError
-from diji.engines.cpu.graph import Attention, Dropout, Elementwise, Linear, Lookup, Node, Norm, Shuffle
-from diji.engines.cpu.kernels.instructions import ADD, MULTIPLY, RELU, SCALE, UNSEEN
+from diji.engines.cpu.kernels.instructions import UNSEEN
 from diji.engines.cpu.kernels.target import LANES
+from diji.engines.forward import Forward
+from diji.engines.functions import ADD, MULTIPLY, RELU, SCALE
+from diji.engines.graph import Attention, Dropout, Elementwise, Linear, Lookup, Node, Norm, Shuffle
 from diji.training.cpu.kernels import instructions as isa
 from diji.training.cpu.program import Columns, Constant, Product, Program
-from diji.training.cpu.recorder import Forward
 from diji.training.weights import Weights
 
 
@@ -54,19 +55,13 @@ class Lowering:
                         copy = prepared[source, node.factor] = Elementwise((source,), source.width, SCALE, node.factor)
                         self.sides[copy], self.is_narrow[copy] = side, self.narrow
                     node.inputs = (source := prepared[source, node.factor],)
-                if source in latest and self._adjoins(latest[source][-1], node):
+                if source in latest and self.weights.adjoin(latest[source][-1].weight, node.weight):
                     latest[source].append(node)
                 else:
                     latest[source] = self.siblings[node] = [node]
             feeds_products = all(isinstance(reader, Linear | Attention) for reader in self.readers[node])
             from_products = bool(node.inputs) and all(self.is_narrow[source] for source in node.inputs)
             self.sides[node], self.is_narrow[node] = side, self.narrow and (feeds_products or from_products)
-
-    def _adjoins(self, first: Linear, second: Linear) -> bool:
-        learn_alike = first.weight.requires_grad == second.weight.requires_grad
-        return learn_alike and self.weights.offset(first.weight) + first.weight.numel() == self.weights.offset(
-            second.weight
-        )
 
     def _forward(self, node: Node) -> None:
         if isinstance(node, Linear):

@@ -38,8 +38,6 @@ PAGE_HEADER = MAX_BEAM * PAGE * 4
 UNSEEN = 1 << 30
 INSTRUCTION_BYTES = 128
 
-ADD, MULTIPLY, SCALE, RELU, GELU, GELU_TANH, SWISH, TANH = range(8)
-
 
 class Lookup(NamedTuple):
     """A table's row for the token or the position, written `repeats` times side by side."""

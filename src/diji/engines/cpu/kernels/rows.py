@@ -6,16 +6,9 @@ from functools import partial, reduce
 from numba import types
 
 from diji.engines.cpu.kernels.instructions import (
-    ADD,
     BLOCK,
-    GELU,
-    GELU_TANH,
-    MULTIPLY,
     NARROW_LENGTH,
     PAIRED_ACTIVATIONS,
-    RELU,
-    SCALE,
-    TANH,
     Elementwise,
     Lookup,
     Normalise,
@@ -58,6 +51,7 @@ from diji.engines.cpu.kernels.vectors import (
     where,
     write_at,
 )
+from diji.engines.functions import ADD, GELU, GELU_TANH, MULTIPLY, RELU, SCALE, TANH
 
 ACTIVATION_OFFSET = TARGET.activation_offset
 

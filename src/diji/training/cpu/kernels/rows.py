@@ -2,7 +2,7 @@
 
 import math
 
-from diji.engines.cpu.kernels.instructions import ADD, MULTIPLY, NONE, RELU, SCALE, TANH
+from diji.engines.cpu.kernels.instructions import NONE
 from diji.engines.cpu.kernels.rows import inverse_sigmoid, sigmoid_terms, tanh
 from diji.engines.cpu.kernels.target import LANES
 from diji.engines.cpu.kernels.vectors import (
@@ -23,6 +23,7 @@ from diji.engines.cpu.kernels.vectors import (
     total,
     where,
 )
+from diji.engines.functions import ADD, MULTIPLY, RELU, SCALE, TANH
 from diji.training.cpu.kernels.instructions import (
     Accumulate,
     Dropout,

@@ -14,8 +14,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from diji.engines import functions
 from diji.engines.base import UnsupportedError
-from diji.engines.cpu.kernels import instructions as isa
 from diji.nn import Attend, KeysValues, Layout
 
 
@@ -154,7 +154,7 @@ class Symbol:
     def plain(self) -> Node:
         if self.factor == 1:
             return self.node
-        return self.graph.add(Elementwise((self.node,), self.node.width, isa.SCALE, self.factor))
+        return self.graph.add(Elementwise((self.node,), self.node.width, functions.SCALE, self.factor))
 
     def then(self, node: Node) -> "Symbol":
         return replace(self, node=self.graph.add(node), factor=1.0)
@@ -176,12 +176,12 @@ class Symbol:
         return _refuse("this indexing")
 
     def __add__(self, other: Any) -> "Symbol":
-        return self._combine(isa.ADD, other)
+        return self._combine(functions.ADD, other)
 
     def __mul__(self, other: Any) -> "Symbol":
         if isinstance(other, int | float):
             return replace(self, factor=self.factor * other)
-        return self._combine(isa.MULTIPLY, other)
+        return self._combine(functions.MULTIPLY, other)
 
     def _combine(self, function: int, other: Any) -> "Symbol":
         if not isinstance(other, Symbol | Tensor) or other.shape[-1:] != self.shape:
@@ -246,9 +246,11 @@ _RECORDERS: dict[Any, Callable[..., Symbol]] = {
     functional.linear: _linear,
     functional.layer_norm: _norm(centre=True),
     functional.rms_norm: _norm(centre=False),
-    functional.relu: lambda x, inplace=False: _activation(x, isa.RELU),
-    torch.tanh: lambda x: _activation(x, isa.TANH),
-    functional.silu: lambda x, inplace=False: _activation(x, isa.SWISH),
-    functional.gelu: lambda x, approximate="none": _activation(x, isa.GELU if approximate == "none" else isa.GELU_TANH),
+    functional.relu: lambda x, inplace=False: _activation(x, functions.RELU),
+    torch.tanh: lambda x: _activation(x, functions.TANH),
+    functional.silu: lambda x, inplace=False: _activation(x, functions.SWISH),
+    functional.gelu: lambda x, approximate="none": _activation(
+        x, functions.GELU if approximate == "none" else functions.GELU_TANH
+    ),
     functional.dropout: _dropout,
 }

@@ -1,4 +1,4 @@
-"""Records a Transformer's forward pass, dropout included, from its tokens to its logits."""
+"""Records a Transformer's whole forward pass, from its tokens to its logits, with dropout if it is training."""
 
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from diji.engines.base import UnsupportedError
-from diji.engines.cpu.graph import Graph, Node
+from diji.engines.graph import Graph, Node
 from diji.models.transformer import Transformer
 
 
@@ -26,6 +26,7 @@ class Derived:
 class Forward:
     sides: dict[Node, int]
     """Every node in order, with the number of its stack."""
+    encoded: Node | None
     logits: Node
     derived: list[Derived]
 
@@ -35,7 +36,8 @@ def record(module: Transformer, longest: int) -> Forward:
     derived: list[Derived] = []
     graphs: list[Graph] = []
     hidden: Any = None
-    with ExitStack() as hooks, torch.enable_grad():
+    encoded = None
+    with ExitStack() as hooks, torch.enable_grad(), next(module.parameters()).device:
         for stack in filter(None, (module.encoder, module.decoder)):
             for table in filter(None, (stack.positions, stack.relative_bias)):
                 hooks.enter_context(table.register_forward_hook(partial(_note, derived)))
@@ -47,9 +49,10 @@ def record(module: Transformer, longest: int) -> Forward:
                 )
             except TypeError as error:  # Python's own word for an operator that the stand-ins lack
                 raise UnsupportedError(str(error)) from error
+            encoded = hidden.plain() if stack is module.encoder else encoded
         symbol: Any = module.logits(hidden)
         logits = symbol.plain()
-    return Forward({node: side for side, graph in enumerate(graphs) for node in graph.nodes}, logits, derived)
+    return Forward({node: side for side, graph in enumerate(graphs) for node in graph.nodes}, encoded, logits, derived)
 
 
 def _note(derived: list[Derived], module: nn.Module, arguments: tuple[Tensor, ...], table: Tensor) -> Tensor:

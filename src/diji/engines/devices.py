@@ -1,0 +1,15 @@
+"""What the engines and the trainer share about PyTorch's devices."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+
+@contextmanager
+def memory_errors() -> Iterator[None]:
+    """Gives a full device as Python's own MemoryError, which the search can catch without knowing PyTorch."""
+    try:
+        yield
+    except torch.OutOfMemoryError:
+        raise MemoryError("the GPU is out of memory") from None

@@ -1,0 +1,1 @@
+"""Triton kernels for gradients and updates, in the manner of the CUDA engine's."""

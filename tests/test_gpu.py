@@ -1,0 +1,112 @@
+"""Whole jobs with no device named, on a machine that has a GPU."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+import toy
+from hub import DIRECTIONS
+from tiny import relative_error
+
+import diji
+from diji.engines.cuda import support
+from diji.training import trainer
+
+pytestmark = pytest.mark.usefixtures("gpu")
+LEARNS = toy.TINY | {"learning_rate": 0.02}
+PAIRS = toy.pairs(40, seed=2)
+
+
+def assert_translates(model, least=36):
+    outputs = model.translate([source for source, _ in PAIRS])
+    assert sum(output.text == target for output, (_, target) in zip(outputs, PAIRS, strict=True)) >= least
+
+
+def test_a_translator_trains_and_runs_there_with_its_safeguards(corpus, tmp_path, caplog):
+    model = diji.train(corpus[0], tmp_path / "run", valid=corpus[1], steps=400, settings=LEARNS)
+    assert type(model.engine).__name__ == "CudaEngine" and "PyTorch" not in caplog.text
+    assert_translates(model)
+    assert_translates(diji.load(tmp_path / "run", device="cpu", precision="float32"))
+    texts = [PAIRS[0][0], "the big dog sees a {name}.", "the old <b>king</b> finds a fish."]
+    outputs = model.translate(texts, glossary={"fish": "Lachs"}, n_best=2)
+    assert "{name}" in outputs[1].text and "<b>" in outputs[2].text and "Lachs" in outputs[2].text
+    command = [sys.executable, "-m", "diji", "translate", tmp_path / "run", PAIRS[1][0]]
+    assert subprocess.run(command, capture_output=True, text=True).stdout == model.translate(PAIRS[1][0]).text + "\n"
+    command[3:4], command[6:] = ["inspect"], ["-o", tmp_path / "page.html"]
+    subprocess.run(command, check=True)
+
+
+def test_a_run_that_is_stopped_goes_on_with_smaller_parts_when_memory_is_short(corpus, tmp_path, monkeypatch, caplog):
+    import torch
+
+    from diji.training.cuda.backward import Lesson
+
+    step, learn = trainer.Trainer.step, Lesson.learn
+
+    def short(self, smoothing):
+        surprise = learn(self, smoothing)
+        if len(self.inputs["labels"]) > 200 and torch.cuda.is_current_stream_capturing():
+            torch.empty(1 << 50, device="cuda")
+        return surprise
+
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr("diji.training.loop.CHECKPOINT_SECONDS", 0)
+        patch.setattr(trainer.Trainer, "step", lambda self, order: 1 / (order.number - 50) and step(self, order))
+        diji.train(corpus[0], tmp_path, valid=corpus[1], steps=400, settings=LEARNS)
+    monkeypatch.setattr(Lesson, "learn", short)
+    assert_translates(diji.train(corpus[0], tmp_path, valid=corpus[1], steps=400, settings=LEARNS))
+    assert "memory ran out" in caplog.text
+
+
+@pytest.mark.parametrize("preset", ["ffn", "lstm", "bahdanau", "gnmt", "convs2s", "float32", "no compiler"])
+def test_the_rest_trains_and_runs_there_on_plain_pytorch(corpus, tmp_path, monkeypatch, preset):
+    options = {"precision": preset} if preset == "float32" else {} if preset == "no compiler" else {"preset": preset}
+    if preset == "no compiler":
+        monkeypatch.delenv("CC", raising=False)
+        monkeypatch.setattr(support.shutil, "which", lambda *_: None)
+    settings = {"d_model": 32, "batch_tokens": 256, "validations": 1, "learning_rate": 0.02}
+    settings |= {} if "preset" in options else LEARNS
+    diji.train(corpus[0], tmp_path, valid=corpus[1], steps=100, settings=settings, **options)
+    losses = [json.loads(line).get("loss") for line in (tmp_path / "metrics.jsonl").read_text().splitlines()]
+    assert min(filter(None, losses)) < losses[0] / 2
+    ours, theirs = (
+        diji.load(tmp_path, precision=options.get("precision", "auto")),
+        diji.load(tmp_path, device="cpu", precision="float32"),
+    )
+    assert ours.engine.device.type == "cuda"
+    assert ours.translate(PAIRS[0][0]).score == pytest.approx(theirs.translate(PAIRS[0][0]).score, abs=0.02)
+
+
+@pytest.mark.parametrize("name", [*DIRECTIONS, "gpt2", "mistral", "qwen3", "glm4"])
+def test_each_family_writes_what_float32_finds_as_likely(folders, name):
+    fast, exact = diji.load(folders(name)), diji.load(folders(name), device="cpu", precision="float32")
+    source = [[5, 6, 7, 8]] if name in DIRECTIONS else None
+    assert relative_error(*(model.engine.score(source, [[9, 10, 11]]) for model in (fast, exact))) < 0.05
+    if name in DIRECTIONS:
+        ours, theirs = (
+            one.translate("A dog.", *DIRECTIONS[name][0], max_new_tokens=5, plain=True) for one in (fast, exact)
+        )
+    else:
+        ours, theirs = (model.generate("A dog", max_new_tokens=2, beam=8) for model in (fast, exact))
+    assert fast.precision == "bfloat16" and ours.score == pytest.approx(theirs.score, abs=0.3)
+
+
+def test_it_streams_samples_and_chats(folders):
+    model = diji.load(folders("llama3"))
+    for search in ({}, {"temperature": 1.5, "seed": 3}, {"beam": 3}):
+        whole = model.generate("A dog", max_new_tokens=150, **search).text
+        assert "".join(model.stream("A dog", max_new_tokens=150, **search)) == whole
+    chat = model.chat(max_new_tokens=8, min_new_tokens=8)
+    assert [len(chat.reply(text).tokens) for text in ("A dog.", "Where?", "OK")] == [8] * 3
+
+
+def test_it_embeds_classifies_and_fills(folders):
+    texts = [source for source, _ in toy.pairs(600)]
+    for name, work in {
+        "bert-embed": lambda model: model.embed(texts),
+        "distilbert-classify": lambda model: [one.probabilities["good"] for one in model.classify(texts)],
+        "roberta-fill": lambda model: [one.probability for one in model.fill("A [MASK] runs.")[0]],
+    }.items():
+        exact = diji.load(folders(name), device="cpu", precision="float32")
+        assert relative_error(work(diji.load(folders(name))), work(exact)) < 0.1
