@@ -136,7 +136,8 @@ def test_beams_on_tensors_equal_beams_on_arrays(seed):
     slots = np.arange(3)
     while len(slots):
         inputs = slots, random.integers(1, 9, (len(slots), 4, 5)), -random.random((len(slots), 4, 5), np.float32)
-        (parents, done), other = (beams.advance(*map(xp.asarray, inputs), 1) for xp, beams in pools.items())
+        choices = [(beams, beams.choose(*map(xp.asarray, inputs), 1)) for xp, beams in pools.items()]
+        (parents, done), other = ((choice.going.parents, beams.settle(choice)) for beams, choice in choices)
         assert [parents.tolist(), done.tolist()] == [part.tolist() for part in other]
         slots = slots[~done]
     for slot, request in enumerate(requests):

@@ -76,7 +76,8 @@ class Batch:
         for row, guide in guides.items():
             guide.steer(None if found.attention is None else found.attention[row], tokens[row], log_probs[row])
         rules.force(tokens, log_probs)
-        parents, done = beams.advance(slots, tokens, log_probs, self._end_count, self._covered(found.attention))
+        choice = beams.choose(slots, tokens, log_probs, self._end_count)
+        parents, done = choice.going.parents, beams.settle(choice, self._covered(found.attention))
         self.decoder.keep(slots, parents)
         for slot, coverage in self._coverage.items():
             coverage[:] = coverage[parents[slots.searchsorted(slot)]]

@@ -7,7 +7,7 @@ so it can live wherever the candidates do.
 from collections.abc import Sequence
 from math import inf
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,6 +18,26 @@ GROWTH = 16
 """Histories get room for this many more tokens at a time."""
 WRITTEN, LIMIT, PROMPT, BEAM, HORIZON, PATIENT, END_TOKENS = range(7)
 """A slot's row of the table. The horizon is the length at which a running beam is judged, if that is later."""
+
+
+class Ranked(NamedTuple):
+    """Continuations, the best first. Each part is `(n, width)`."""
+
+    tokens: Array
+    parents: Array
+    scores: Array
+
+
+class Choice(NamedTuple):
+    slots: Array
+    table: Array
+    """Their rows, as they were before."""
+    written: Array
+    first: Ranked
+    ends: Array
+    """Which of the first end here."""
+    going: Ranked
+    """The best that go on."""
 
 
 class Beams:
@@ -60,45 +80,43 @@ class Beams:
         self.scores[slots] = self.ended_scores[slots] = -inf
         self.scores[slots, 0] = 0
 
-    def advance(
-        self, slots: Array, tokens: Array, log_probs: Array, end_count: int, bonus: Array = None
-    ) -> tuple[Array, Array]:
-        """Take `(n, width, any)` candidates. Returns each new beam's parent, and which slots are done.
-
-        A beam that ends now gets its `(n, width)` bonus added to its score.
-        """
+    def choose(self, slots: Array, tokens: Array, log_probs: Array, end_count: int) -> Choice:
+        """Take `(n, width, any)` candidates, and do what the model's next step needs. `settle` must follow."""
         xp, (count, width, each) = self.xp, tokens.shape
-        rows, column, own = self.ranks[:count, None], slots[:, None], self.table[slots][:, None]
+        own = self.table[slots][:, None]
         totals = (self.scores[slots][:, :, None] + log_probs).reshape(count, -1)
         # Enough that `width` go on even if every beam's end tokens come first.
         totals, best = self._highest(totals, width * (1 + end_count))
-        tokens, parents = self._at(tokens.reshape(count, -1), best), best // each
-        places, written = own[..., PROMPT] + own[..., WRITTEN], xp.minimum(own[..., WRITTEN] + 1, own[..., LIMIT])
+        tokens, parents = self._at(tokens.reshape(count, -1), best), best // each if each > 1 else best
+        self.written[slots[:, None]] = written = xp.minimum(own[..., WRITTEN] + 1, own[..., LIMIT])
+        ends = (tokens[:, :, None] == own[..., END_TOKENS : END_TOKENS + end_count]).any(-1)
+        ends |= written == own[..., LIMIT]
+        scores, places = self._highest(xp.where(ends, self._none, totals), width)
+        going = Ranked(self._at(tokens, places), self._at(parents, places), scores)
+        self.newest[slots] = going.tokens
+        first = Ranked(tokens[:, :width], parents[:, :width], totals[:, :width])
+        return Choice(slots, own, written, first, ends[:, :width], going)
+
+    def settle(self, choice: Choice, bonus: Array = None) -> Array:
+        """Returns which slots are done. A beam that ends now gets its `(n, width)` bonus added to its score."""
+        xp, (slots, own, written, first, ends, going) = self.xp, choice
+        column, places = slots[:, None], own[..., PROMPT] + own[..., WRITTEN]
         self.steps += 1
         if xp is np and self.steps % GROWTH == 0:
             self.reserve(int(places.max()) + GROWTH + 1)
-        self.written[column] = written
-        ends = (tokens[:, :, None] == own[..., END_TOKENS : END_TOKENS + end_count]).any(-1)
-        ends |= written == own[..., LIMIT]
-        used = self.ranks[:width] < own[..., BEAM]
-
-        ending = ends[:, :width] & used
-        if may_be_done := xp is not np or bool(ending.any() or own[..., PATIENT].any()):
+        used, done = self.ranks[: ends.shape[1]] < own[..., BEAM], ~(going.scores[:, :1] > -inf)
+        ending = ends & used
+        if xp is not np or ending.any() or own[..., PATIENT].any():
             divisors = self._divisors(slots, xp.concat([written, xp.maximum(written, own[..., HORIZON])], axis=1))
-            final = xp.where(ending, totals[:, :width], self._none) / divisors[:, :1]
-            ended = self._extended(column, parents[:, :width], places, tokens[:, :width])
-            self._keep_ended(slots, ended, final if bonus is None else final + bonus[rows, parents[:, :width]], written)
-
-        scores, going = self._highest(xp.where(ends, self._none, totals), width)
-        tokens, parents = self._at(tokens, going), self._at(parents, going)
-        done = ~(scores[:, :1] > -inf)
-        if may_be_done:
+            final = xp.where(ending, first.scores, self._none) / divisors[:, :1]
+            final = final if bonus is None else final + self._at(bonus, first.parents)
+            self._keep_ended(slots, self._extended(column, first, places), final, written)
             worst = self.ended_scores[column, own[..., BEAM] - 1]
-            hopeful = (scores[:, :1] / divisors[:, 1:] > worst) & (own[..., PATIENT] > 0)
+            hopeful = (going.scores[:, :1] / divisors[:, 1:] > worst) & (own[..., PATIENT] > 0)
             done |= (worst > -inf) > hopeful
-        self.history[slots], self.newest[slots] = self._extended(column, parents, places, tokens), tokens
-        self.scores[slots] = xp.where(used if xp is np else used > done, scores, self._none)
-        return parents, done[:, 0]
+        self.history[slots] = self._extended(column, going, places)
+        self.scores[slots] = xp.where(used if xp is np else used > done, going.scores, self._none)
+        return done[:, 0]
 
     def hypotheses(self, slot: int, request: Request) -> list[Hypothesis]:
         settings, start = request.settings, len(request.prompt)
@@ -130,9 +148,9 @@ class Beams:
         """Of each row."""
         return values if values.shape[1] == 1 else values[self.ranks[: len(values), None], places]
 
-    def _extended(self, column: Array, parents: Array, places: Array, tokens: Array) -> Array:
-        history = self.history[column, parents]
-        history[self.ranks[: len(column), None], self.ranks[: parents.shape[1]], places] = self._cast(tokens, "int32")
+    def _extended(self, column: Array, beams: Ranked, places: Array) -> Array:
+        history, (count, width) = self.history[column, beams.parents], beams.parents.shape
+        history[self.ranks[:count, None], self.ranks[:width], places] = self._cast(beams.tokens, "int32")
         return history
 
     def _keep_ended(self, slots: Array, history: Array, final: Array, written: Array) -> None:

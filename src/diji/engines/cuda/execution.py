@@ -42,7 +42,7 @@ class Pass:
     def run(self, operations: Iterable[Operation]) -> dict[Node, Tensor]:
         """Gives the values that none of the operations was the last to read."""
         for operation in operations:
-            self.values[operation.node] = self._value(operation)
+            self.values[operation.node] = self.value(operation)
             for source in () if self.trains else operation.inputs:
                 if self.fusion.last_readers[source] is operation:
                     self.forget(source)
@@ -73,7 +73,7 @@ class Pass:
         shape = len(self.input_for("tokens", node)), width or node.width
         return torch.empty(shape, dtype=dtype or self.program.dtype, device=self.program.device)
 
-    def _value(self, operation: Operation) -> Tensor:
+    def value(self, operation: Operation) -> Tensor:
         node, values = operation.node, self.values
         match operation, node:
             case Product(), Linear():

@@ -120,15 +120,39 @@ class Graphs:
         return _Captured(upload, graph, result)
 
 
+class Branch:
+    """Work that runs beside the main line, one piece at a time, to use the processors that small kernels leave idle."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._stream = _stream(device, "branch") if device.type == "cuda" else None
+        self._work: Callable[[], object] | None = None
+
+    def start(self, work: Callable[[], Result]) -> Result:
+        """The result is for after `join`. Until then `work` is kept, so that nothing overwrites the tensors in it."""
+        self.join()
+        if self._stream:
+            self._stream.wait_stream(torch.cuda.current_stream())
+        self._work = work
+        with torch.cuda.stream(self._stream) if self._stream else nullcontext():
+            return work()
+
+    def join(self) -> None:
+        if self._stream and self._work:
+            torch.cuda.current_stream().wait_stream(self._stream)
+        self._work = None
+
+    close = join
+
+
 @cache
-def _stream(device: torch.device) -> torch.cuda.Stream:
+def _stream(device: torch.device, _purpose: str) -> torch.cuda.Stream:
     return torch.cuda.Stream(device)
 
 
 @contextmanager
 def _aside(device: torch.device) -> Iterator[None]:
     """The default stream cannot be captured."""
-    usual, side = torch.cuda.current_stream(device), _stream(device)
+    usual, side = torch.cuda.current_stream(device), _stream(device, "capture")
     side.wait_stream(usual)
     try:
         with torch.cuda.stream(side):

@@ -15,6 +15,8 @@ from diji.engines.cuda.execution import Pass
 from diji.engines.cuda.graphs import Graphs, Inputs, Upload, bucket
 from diji.engines.cuda.kernels.attention import BLOCK, attend
 from diji.engines.cuda.kernels.cache import attend_cached
+from diji.engines.cuda.operations import Operation
+from diji.engines.cuda.thin import Thin, thinned
 from diji.engines.graph import Attention, Node
 from diji.search.decoder import Earlier, Ints
 
@@ -91,7 +93,7 @@ class Pool:
         if self.engine.remembered:
             inputs[f"spans {side} 0"] = places[:, None, MEMORY:].expand(*beams, 3).contiguous().view(-1, 3)
         step = _Step(self, inputs | {"places": places})
-        return step.run(self.engine.decoding)[self.engine.logits], step.queries
+        return step.run(thinned(step.fusion, self.engine.decoding, tokens.numel()))[self.engine.logits], step.queries
 
     def keep(self, slots: Tensor, parents: Tensor) -> None:
         if self.width > 1:
@@ -167,6 +169,9 @@ class _Step(_Decoding):
     def __init__(self, pool: Pool, inputs: Inputs) -> None:
         super().__init__(pool, inputs)
         self.queries: list[Tensor] = []
+
+    def value(self, operation: Operation) -> Tensor:
+        return operation.value(self) if isinstance(operation, Thin) else super().value(operation)
 
     def attend(self, node: Attention, inputs: list[Tensor], target: Tensor) -> None:
         if node.inputs[1] in self.stored:

@@ -5,6 +5,7 @@ request that is done idles for a few steps until the host hears of it.
 """
 
 from collections.abc import Sequence
+from contextlib import closing
 from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -13,7 +14,7 @@ import torch
 from torch import Tensor
 
 from diji.engines.cuda.decoder import CudaDecoder
-from diji.engines.cuda.graphs import Download, Inputs, bucket, working
+from diji.engines.cuda.graphs import Branch, Download, Inputs, bucket, working
 from diji.engines.cuda.kernels.selection import RULES, rules_of, select
 from diji.engines.cuda.packing import filled
 from diji.engines.cuda.pool import SLOT
@@ -121,13 +122,17 @@ class ResidentBatch(Batch):
         beams, places, width = self._beams, inputs["places"], self.width
         slots = places[:, SLOT]
         best = 1 if width == 1 else width + plan.end_count
-        for _ in range(plan.steps):
-            own = beams.table[slots]
-            positions = (own[:, PROMPT] + own[:, WRITTEN] - 1).clamp(0, self.pool.engine.max_length - 1)
-            logits, _ = self.pool.read(places, beams.newest[slots], positions[:, None])
-            found = select(logits, inputs["rules"], own[:, WRITTEN : LIMIT + 1], best)
-            parents, done = beams.advance(slots, *found, plan.end_count)
-            self.pool.keep(slots, parents)
+        with closing(Branch(self.device)) as branch:
+            for _ in range(plan.steps):
+                own = beams.table[slots]
+                positions = (own[:, PROMPT] + own[:, WRITTEN] - 1).clamp(0, self.pool.engine.max_length - 1)
+                logits, _ = self.pool.read(places, beams.newest[slots], positions[:, None])
+                found = select(logits, inputs["rules"], own[:, WRITTEN : LIMIT + 1], best)
+                del logits
+                branch.join()
+                choice = beams.choose(slots, *found, plan.end_count)
+                done = branch.start(partial(beams.settle, choice))
+                self.pool.keep(slots, choice.going.parents)
         kept = slice(plan.n_best)
         facts = done[:, None], beams.written[slots, None], beams.scores[slots, :1], beams.newest[slots, :1]
         ended = beams.ended_scores[slots, kept], beams.ended_length[slots, kept]

@@ -2,13 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
-from functools import reduce
+from contextlib import closing
+from functools import partial, reduce
 
 import torch
 from torch import Tensor
 
 from diji.engines.cuda.execution import Pass, Program, columns, multiply
-from diji.engines.cuda.graphs import Inputs
+from diji.engines.cuda.graphs import Branch, Inputs
 from diji.engines.cuda.kernels.attention import attend
 from diji.engines.cuda.kernels.rows import NO_MASK, Mask, rotate
 from diji.engines.cuda.operations import Activate, AddNorm, Operation, Product, Rotate
@@ -33,6 +34,7 @@ class Lesson(Pass):
         self._totals: dict[Node, Tensor] = {}
         self._terms: dict[Node, list[Tensor]] = defaultdict(list)  # of each gradient
         self._wholes: dict[Product, Tensor] = {}  # its layers' gradients, side by side
+        self._branch = Branch(program.device)
 
     def learn(self, smoothing: float) -> Tensor:
         """Gives the sum of the labels' negative log-probabilities."""
@@ -41,10 +43,11 @@ class Lesson(Pass):
         whole = self._wholes[self._products[node]] = logits.as_strided((len(logits), logits.stride(0)), logits.stride())
         surprises = rows.cross_entropy(whole, node.width, self.inputs["labels"], self.inputs["scale"], smoothing)
         del logits, whole
-        for operation in reversed(operations):
-            self._backward(operation)
-            for given in operation.layers if isinstance(operation, Product) else [operation.node]:
-                self.forget(given)
+        with closing(self._branch):
+            for operation in reversed(operations):
+                self._backward(operation)
+                for given in operation.layers if isinstance(operation, Product) else [operation.node]:
+                    self.forget(given)
         return surprises.sum()
 
     def mask(self, operation: AddNorm) -> Mask:
@@ -74,6 +77,7 @@ class Lesson(Pass):
                 gradient = self._gradient(node).to(self.program.dtype)
                 attend_backward(node, forward, gradient, spans, lookers, list(map(self._place, inputs)))
             case _, Lookup(table=Tensor(grad=Tensor() as learnt)):
+                self._branch.join()  # the table may be the final layer's weights too
                 learnt.index_add_(0, self.indexes(node), self._gradient(node).float())
             case _, Elementwise():
                 self._terms[inputs[0]].append(self._gradient(node) * node.factor)
@@ -88,12 +92,8 @@ class Lesson(Pass):
                 if self._terms[layer] and (gradient := self._gradient(layer)).data_ptr() != home.data_ptr():
                     home.copy_(gradient)
             del self._wholes[product]
+        self._branch.start(partial(_add_gradients, self.gradients[product], whole, self.narrow(source), factor))
         self._terms[source].append(multiply(whole, weight, self.new(source), factor))
-        learnt_weight, learnt_bias = self.gradients[product]
-        if learnt_weight is not None:
-            multiply(whole.T, self.narrow(source), learnt_weight, factor, adds=True)
-        if learnt_bias is not None:
-            rows.add_rows(whole, learnt_bias)
 
     def _add_norm_backward(self, operation: AddNorm) -> None:
         (source, *residual), total, norm = operation.inputs, operation.total, operation.norm
@@ -128,6 +128,13 @@ class Lesson(Pass):
         if product not in self._wholes:
             self._wholes[product] = self.new(product.node, width=len(self.program.matrices[product][0]))
         return self._wholes[product]
+
+
+def _add_gradients(learnt: Stacked, gradient: Tensor, source: Tensor, factor: float) -> None:
+    if learnt[0] is not None:
+        multiply(gradient.T, source, learnt[0], factor, adds=True)
+    if learnt[1] is not None:
+        rows.add_rows(gradient, learnt[1])
 
 
 def _sum(terms: list[Tensor]) -> Tensor:

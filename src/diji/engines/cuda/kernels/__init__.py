@@ -5,9 +5,27 @@ A pointer that is None leaves its part of a kernel out. Row counts are not speci
 
 from typing import TypeAlias
 
+import torch
+import triton
 import triton.language as tl
+from torch import Tensor
+from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
 
 # Triton evaluates a kernel's annotations, and allows only its own types there.
 Pointer: TypeAlias = tl.tensor
 Number: TypeAlias = tl.tensor
 Tile: TypeAlias = tl.tensor
+
+
+def overlapping(tensor: Tensor) -> dict[str, bool]:
+    """Options with which, from Hopper on, a kernel starts while the one before it ends. It must `wait_for_inputs`."""
+    overlaps = tensor.is_cuda and torch.cuda.get_device_capability(tensor.device) >= (9, 0)
+    return {"OVERLAPS": True, "launch_pdl": True} if overlaps else {"OVERLAPS": False}
+
+
+@triton.jit
+def wait_for_inputs(OVERLAPS: tl.constexpr) -> None:
+    """Until then a kernel may read only weights, and write nothing. The next kernel may start from then on."""
+    if OVERLAPS:
+        gdc_wait()
+        gdc_launch_dependents()

@@ -9,7 +9,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from diji.engines.cuda.kernels import Number, Pointer, Tile
+from diji.engines.cuda.kernels import Number, Pointer, Tile, overlapping, wait_for_inputs
 from diji.engines.cuda.kernels.rows import strides
 from diji.engines.graph import Attention
 
@@ -96,7 +96,9 @@ def _attend(
     D: tl.constexpr,
     QUERIES: tl.constexpr,
     KEYS: tl.constexpr,
+    OVERLAPS: tl.constexpr,
 ) -> None:
+    wait_for_inputs(OVERLAPS)
     head, rows = tl.program_id(1), tl.program_id(0) * each + tl.arange(0, QUERIES)
     real = (tl.arange(0, QUERIES) < each) & (rows < count)
     first, end, own = load_spans(spans, rows, real)
@@ -134,5 +136,7 @@ def attend(
     count, tile = len(target), 16 if beams else BLOCK
     each = min(beams or tile, tile)
     grid, sizes = (triton.cdiv(count, each), node.width // node.d_k), (node.scale, count, each)
-    options = head_options(node) | {"QUERIES": tile, "KEYS": BLOCK, "num_warps": 2 if beams else 4}
+    options = (
+        head_options(node) | overlapping(target) | {"QUERIES": tile, "KEYS": BLOCK, "num_warps": 2 if beams else 4}
+    )
     _attend[grid](*inputs, target, totals, spans, *bias_of(node), *strides(*inputs, target), *sizes, **options)

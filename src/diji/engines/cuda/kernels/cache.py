@@ -8,7 +8,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from diji.engines.cuda.kernels import Number, Pointer
+from diji.engines.cuda.kernels import Number, Pointer, overlapping, wait_for_inputs
 from diji.engines.cuda.kernels.attention import FAR, bias_of, biased, head_options, load_head
 from diji.engines.cuda.kernels.rows import strides
 from diji.engines.graph import Attention
@@ -44,7 +44,9 @@ def _attend_cached(
     D_K: tl.constexpr,
     D: tl.constexpr,
     KEYS: tl.constexpr,
+    OVERLAPS: tl.constexpr,
 ) -> None:
+    wait_for_inputs(OVERLAPS)
     row, head = tl.program_id(0).to(tl.int64), tl.program_id(1)
     beam, own = row % BEAMS, places + row // BEAMS * place_stride
     slot, origin, prefix = tl.load(own), tl.load(own + 1), tl.load(own + 2)
@@ -98,7 +100,11 @@ def attend_cached(
     _, beams, capacity = ancestry.shape
     grid, window = (len(target), node.width // node.d_k), (node.layout and node.layout.window) or FAR.value
     few = grid[0] * grid[1] <= FEW_PROGRAMS
-    options = head_options(node) | {"BEAMS": beams, "KEYS": 128 if few else 16, "num_warps": 8 if few else 1}
+    options = (
+        head_options(node)
+        | overlapping(target)
+        | {"BEAMS": beams, "KEYS": 128 if few else 16, "num_warps": 8 if few else 1}
+    )
     tensors = *inputs, target, *stored, ancestry, places, positions
     sizes = *strides(*inputs, target, places), stored[0].stride(1), node.scale, window, capacity
     _attend_cached[grid](*tensors, *bias_of(node), *sizes, **options)

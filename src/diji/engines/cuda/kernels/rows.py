@@ -7,7 +7,7 @@ import triton.language as tl
 from torch import Tensor
 
 from diji.engines import functions
-from diji.engines.cuda.kernels import Number, Pointer, Tile
+from diji.engines.cuda.kernels import Number, Pointer, Tile, overlapping, wait_for_inputs
 from diji.engines.graph import Norm
 
 RELU, GELU, GELU_TANH, TANH = map(tl.constexpr, (functions.RELU, functions.GELU, functions.GELU_TANH, functions.TANH))
@@ -104,11 +104,15 @@ Mask = tuple[Tensor | None, int, float]
 NO_MASK: Mask = (None, 0, 0.0)
 
 
+def norm_parts(norm: Norm | None) -> tuple[Tensor | None, Tensor | None, float, bool]:
+    return (norm.weight, norm.bias, norm.eps, norm.centre) if norm else (None, None, 0.0, False)
+
+
 def add_norm(
     source: Tensor, residual: Tensor | None, mask: Mask, norm: Norm | None, outputs: tuple[Tensor | None, ...]
 ) -> None:
     """`outputs` get residual + dropout(source), and then twice its norm. All are contiguous."""
-    weight, bias, eps, centre = (norm.weight, norm.bias, norm.eps, norm.centre) if norm else (None, None, 0.0, False)
+    weight, bias, eps, centre = norm_parts(norm)
     options = whole_rows(source.shape[1] if weight is None else len(weight))
     rows = source.numel() // options["WIDTH"]
     grid = (triton.cdiv(rows, options["ROWS"]),)
@@ -176,7 +180,9 @@ def _rotate(
     WIDTH: tl.constexpr,
     BLOCK: tl.constexpr,
     ROWS: tl.constexpr,
+    OVERLAPS: tl.constexpr,
 ) -> None:
+    wait_for_inputs(OVERLAPS)
     row, column, real = tile(tl.program_id(0), rows, WIDTH, BLOCK, ROWS)
     angles = tl.load(positions + row, row < rows, 0) * D_K + column % D_K
     partner = tl.load(partners + column, column < WIDTH, 0)
@@ -189,7 +195,7 @@ def rotate(source: Tensor, positions: Tensor, tables: tuple[Tensor, ...], target
     """source * cosines + source[partners] * sines, by those three `tables`. A `sign` of -1 turns back."""
     grid, options = tiles(*source.shape)
     sizes = *strides(source, target), sign, len(source), tables[0].shape[1]
-    _rotate[grid](source, target, positions, *tables, *sizes, **options)
+    _rotate[grid](source, target, positions, *tables, *sizes, **options, **overlapping(target))
 
 
 def strides(*tensors: Tensor | None) -> list[int]:

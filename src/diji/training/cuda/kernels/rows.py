@@ -6,7 +6,17 @@ import triton.language as tl
 from torch import Tensor
 
 from diji.engines.cuda.kernels import Number, Pointer
-from diji.engines.cuda.kernels.rows import Mask, activation, dropped, standardised, strides, tile, tiles, whole_rows
+from diji.engines.cuda.kernels.rows import (
+    Mask,
+    activation,
+    dropped,
+    norm_parts,
+    standardised,
+    strides,
+    tile,
+    tiles,
+    whole_rows,
+)
 from diji.engines.graph import Norm
 
 MOST_PROGRAMS = 1024
@@ -75,7 +85,7 @@ def add_norm_backward(
     norm: Norm | None,
 ) -> None:
     """`given` are two terms of the norm's gradient, and the total's. `source` and `residual` get theirs."""
-    weight, bias, eps, centre = (norm.weight, norm.bias, norm.eps, norm.centre) if norm else (None, None, 0.0, False)
+    weight, bias, eps, centre = norm_parts(norm)
     options = whole_rows(source.shape[1] if weight is None else len(weight))
     rows, learnt = source.numel() // options["WIDTH"], (None if one is None else one.grad for one in (weight, bias))
     grid = (min(MOST_PROGRAMS, triton.cdiv(rows, options["ROWS"])),)
