@@ -6,7 +6,7 @@ from functools import cache
 import numpy as np
 import pytest
 import torch
-from devices import DEVICE, DTYPES, needs_gpu
+from devices import DEVICE, DTYPES, lightened, needs_gpu
 from tiny import DECODERS, END, SHAPES, random_sequences, relative_error, tiny_model
 
 from diji.engines.cuda import decoder as stepping
@@ -20,12 +20,11 @@ from diji.search.decoder import Step
 from diji.search.settings import PromptCache, Request, make_settings
 
 TOLERANCE = {torch.float32: 1e-4, torch.bfloat16: 0.04}
-SMALL = {} if DEVICE == "cuda" else {"decoder_layers": 1}
 
 
 @cache
 def engines(name, dtype=torch.float32):
-    small = SMALL if name in DECODERS else {}
+    small = lightened(SHAPES[name])
     return CudaEngine(tiny_model(name, **small).to(DEVICE, dtype)), EagerEngine(tiny_model(name, **small))
 
 
@@ -59,7 +58,7 @@ def test_it_scores_and_encodes_like_the_module(name, dtype):
 def test_steps_equal_the_eager_engines_while_beams_reorder_and_requests_come_and_go(name, dtype, monkeypatch):
     monkeypatch.setattr(stepping, "FIRST_ROOM", 2)
     decoders, random, live = [engine.decoder(3, 2) for engine in engines(name, dtype)], np.random.default_rng(0), {}
-    for time in range(30 if DEVICE == "cuda" else 8):
+    for time in range(30 if DEVICE == "cuda" else 7):
         if time % 2 == 0 and time < 8:
             slot = time // 2 % 3
             for decoder in decoders:

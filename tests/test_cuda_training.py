@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 import torch
-from devices import DEVICE, DTYPES
+from devices import DEVICE, DTYPES, lightened
 from test_gradients import BATCH, SHAPES, SMOOTHING, assert_agree, batch_of, model_of, outcome
 from tiny import relative_error, tiny_model
 
@@ -22,7 +22,7 @@ from diji.training.weights import Weights
 from diji.training.workers import Workers
 
 TOLERANCE = {torch.float32: 1e-3, torch.bfloat16: 0.15}
-SMALL = {} if DEVICE == "cuda" else {"encoder_layers": 1, "decoder_layers": 1}
+SMALL = lightened({})
 
 
 def check(model, batches, dtype=torch.float32, prepare=lambda weights: None):
@@ -39,11 +39,14 @@ def check(model, batches, dtype=torch.float32, prepare=lambda weights: None):
 @pytest.mark.parametrize("shape", SHAPES)
 def test_every_gradient_matches_autograd(shape, dtype):
     later = [batch_of([(140, 3), (2, 131), (50, 50)]), BATCH] if DEVICE == "cuda" else []  # a new graph, then a replay
-    check(model_of(shape, **SMALL), [BATCH, *later], dtype)
+    check(model_of(shape, **lightened(SHAPES[shape])), [BATCH, *later], dtype)
 
 
 def test_sentences_that_cross_tiles_and_odd_widths_match_autograd():
-    check(tiny_model("t5", dropout=0, heads=1, **SMALL), [batch_of([(70, 3), (2, 131), (30, 5)]), batch_of([(2, 1)])])
+    check(
+        tiny_model("t5", dropout=0, **SMALL | {"heads": 1}),
+        [batch_of([(70, 3), (2, 131), (30, 5)]), batch_of([(2, 1)])],
+    )
 
 
 @pytest.mark.parametrize(
@@ -62,7 +65,7 @@ def test_lora_matches_autograd():
 
 
 def test_with_dropout_the_gradient_is_the_slope_of_the_loss():
-    model, batch = model_of("t5", dropout=0.3, heads=1, **SMALL), batch_of([(5, 9), (7, 4)])
+    model, batch = model_of("t5", dropout=0.3, **SMALL | {"heads": 1}), batch_of([(5, 9), (7, 4)])
     weights = Weights(model.to(DEVICE))
     learner = CudaLearner(model, weights, 0, 40)
     loss = float(learner.backward([Part(batch, 7)], 1))

@@ -2,11 +2,10 @@
 
 import itertools
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
-from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 from diji.checkpoints.checkpoint import Checkpoint
 from diji.checkpoints.prompts import Framing
@@ -30,6 +29,7 @@ ROWS_A_GROUP, LEAST_GROUPS = 24, 12
 WARY = {"no_repeat_ngram_size": 3, "repetition_penalty": 1.5}
 """For a second try at a sentence that looped or came out empty."""
 
+Result = TypeVar("Result")
 Numbered = tuple[int, Marked]
 
 
@@ -107,16 +107,11 @@ class Translator:
 
     def _start(self, runner: Runner, group: list[Numbered]) -> list[Future[Output]]:
         """All the group's sentences are tokenised in one call."""
-        texts = []
-        for number, pieces in group:
-            with _naming(number):
-                texts.append(self._prepared(pieces))
+        texts = [_named(number, self._prepared, pieces) for number, pieces in group]
         asked = [(text.direction.framing, part) for text in texts if text.direction for part in text.parts]
         sources = iter(encode(self.checkpoint, [framing for framing, _ in asked], [part for _, part in asked]))
-        runs = []
-        for (number, _), text in zip(group, texts, strict=True):
-            with _naming(number):
-                runs.append(Run(text.translation([next(sources) for _ in text.parts])))
+        plans = (text.translation([next(sources) for _ in text.parts]) for text in texts)
+        runs = [_named(number, Run, plan) for (number, _), plan in zip(group, plans, strict=True)]
         runner.start(runs)
         return [run.future for run in runs]
 
@@ -133,19 +128,21 @@ class Translator:
 
 def _numbered(texts: Iterable[str | Marked], numbers: Iterator[int]) -> Iterator[Numbered]:
     for text, number in zip(many(texts), numbers, strict=False):
-        pieces: Sequence[Any] = text if isinstance(text, list | tuple) else [text]
-        with _naming(number):
-            check_text("".join(check_text(piece) for piece in pieces if not isinstance(piece, Mark)))
-        yield number, pieces
+        is_marked = isinstance(text, list | tuple)
+        _named(number, _check_pieces if is_marked else check_text, text)
+        yield number, text if is_marked else [text]  # type: ignore[list-item]
+
+
+def _check_pieces(pieces: Marked) -> str:
+    return check_text("".join(check_text(piece) for piece in pieces if not isinstance(piece, Mark)))
 
 
 def _size(text: Numbered) -> int:
     return 16 + sum(len(piece) if isinstance(piece, str) else 1 for piece in text[1])
 
 
-@contextmanager
-def _naming(number: int) -> Iterator[None]:
+def _named(number: int, function: Callable[[Any], Result], argument: Any) -> Result:
     try:
-        yield
+        return function(argument)
     except DijiError as error:
         raise DijiError(f"line {number}: {error}") from None

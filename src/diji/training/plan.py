@@ -32,6 +32,8 @@ PRODUCT_SHARE = 0.55
 """Of the hardware's rate for large products, what a training step reaches."""
 ANCESTOR_SHARE = 0.15
 """The same on autograd."""
+FULL_GPU_WIDTH = 768
+"""A narrower model reaches that much less on a GPU."""
 RATE_FACTORS = {"gnmt": 1.8}
 TUNING_RATE = 0.002
 """Of the weights' size."""
@@ -121,6 +123,8 @@ def _tokens(job: Job, config: ModelConfig, asked: Mapping[str, Any]) -> float:
     """Target tokens that the budget allows."""
     if minutes := asked.get("minutes"):
         share = PRODUCT_SHARE if config.architecture == "transformer" else ANCESTOR_SHARE
+        if not job.on_cpu:
+            share *= min(1, config.d_model / FULL_GPU_WIDTH)
         return 60 * minutes * job.product_rate * share / (6 * _weights(config))
     if steps := asked.get("steps"):
         return steps * (asked.get("batch_tokens") or _batch_tokens(job, 0, steps))

@@ -18,6 +18,7 @@ from diji.engines.cuda.scheduling import CudaScheduler
 from diji.engines.forward import record
 from diji.engines.graph import Node
 from diji.engines.selection import as_array
+from diji.errors import DijiError
 from diji.models.transformer import Transformer
 from diji.search.decoder import Floats, Ints
 from diji.search.scheduler import Scheduler
@@ -97,9 +98,9 @@ class CudaEngine:
                 needed = operations[: [one.node for one in operations].index(node) + 1]
                 rows = as_array(Pass(self.program, Upload(arrays, self.device).inputs).run(needed)[node])
             return np.split(rows, flat[-1][1].cumsum()[:-1])
-        except MemoryError:
+        except MemoryError as error:
             if not (half := len(sides[0]) // 2):
-                raise
+                raise DijiError(f"{error}: use a shorter text, or a smaller model") from None
         halves = ([sequences[part] for sequences in sides] for part in (slice(half), slice(half, None)))
         return [rows for part in halves for rows in self._values(node, part)]
 

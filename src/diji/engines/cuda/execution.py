@@ -25,7 +25,7 @@ class Program:
 def multiply(left: Tensor, right: Tensor, target: Tensor, factor: float = 1.0, adds: bool = False) -> Tensor:
     """The target may be float32 where the others are not."""
     wider = {} if target.dtype == left.dtype else {"out_dtype": target.dtype}
-    return torch.addmm(target, left, right, **wider, beta=int(adds), alpha=factor, out=target)  # type: ignore[arg-type]
+    return torch.addmm(target, left, right, **wider, beta=int(adds), alpha=factor, out=target)
 
 
 class Pass:

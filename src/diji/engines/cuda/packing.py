@@ -47,7 +47,7 @@ def spans(node: Attention, lengths: Ints, positions: Ints, key_starts: Ints, key
 
 def packed(fusion: Fusion, sides: Sequence[tuple[Ints, Ints]], rows: Sequence[int]) -> dict[str, Ints]:
     """For a pass with no cache. Each side is its tokens and their sequences' lengths, to fill up to its `rows`."""
-    arrays = {}
+    arrays: dict[str, Ints] = {}
     for side, ((tokens, lengths), count) in enumerate(zip(sides, rows, strict=True)):
         positions = positions_of(lengths)
         arrays |= {f"tokens {side}": filled(tokens, count), f"positions {side}": filled(positions, count)}

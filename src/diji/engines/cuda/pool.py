@@ -56,8 +56,9 @@ class Pool:
             self._encode(at, *self.engine.flattened(sources, side=0))
         unread = {}
         for slot, prefix, before in zip_longest(slots, prefixes, earlier):
-            if known := before.length if before else 0:
-                self.cache.rows[places[slot, ORIGIN] :][:known, 0] = before.state[:known]
+            state, known = before or (None, 0)
+            if state is not None:
+                self.cache.rows[places[slot, ORIGIN] :][:known, 0] = state[:known]
             if len(prefix) > known:
                 unread[slot] = prefix[known:]
         if unread:

@@ -55,7 +55,7 @@ def _kept(batches: dict[int, Batch], new: OpenBatch, rows: int, width: int) -> B
     """A batch that failed still has its requests, and then all start afresh. One lane uses them at a time."""
     if any(batch.requests for batch in batches.values()):
         batches.clear()
-    batches[width] = batches.pop(width, None) or new(rows, width)
+    batches[width] = batches.pop(width) if width in batches else new(rows, width)
     if len(batches) > KEPT_WIDTHS:
         del batches[next(iter(batches))]
     return batches[width]

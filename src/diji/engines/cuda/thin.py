@@ -31,8 +31,8 @@ class Thin(Operation):
                 kept[index] = found.values[node] = found.new(node, torch.float32)
         dtype = torch.float32 if self.node is found.fusion.forward.logits else None
         target = found.new(self.node, dtype, 0 if self.after else len(matrix[0]))
-        after = (self.after.function, len(self.after.inputs) > 1) if self.after else (None, False)
-        thin_product([source, residual, *kept], norm, matrix, product.layers[0].factor, *after, target)
+        function, gated = (self.after.function, len(self.after.inputs) > 1) if self.after else (None, False)
+        thin_product([source, residual, *kept], norm, matrix, product.layers[0].factor, function, gated, target)
         if self.after:
             return target
         found.values.update(zip(product.layers, columns(product, target), strict=True))

@@ -30,7 +30,9 @@ class Lesson(Pass):
         super().__init__(program, inputs)
         self.gradients, operations = gradients, self.fusion.operations
         self._keys = {operation: index for index, operation in enumerate(operations)}
-        self._products = {layer: one for one in operations if isinstance(one, Product) for layer in one.layers}
+        self._products: dict[Node, Product] = {
+            layer: one for one in operations if isinstance(one, Product) for layer in one.layers
+        }
         self._totals: dict[Node, Tensor] = {}
         self._terms: dict[Node, list[Tensor]] = defaultdict(list)  # of each gradient
         self._wholes: dict[Product, Tensor] = {}  # its layers' gradients, side by side
@@ -116,8 +118,8 @@ class Lesson(Pass):
 
     def _place(self, node: Node) -> Tensor:
         """For one more term of the gradient: where its product will want it, if it is the only one."""
-        product = self._products.get(node) if isinstance(node, Linear) and len(self.fusion.readers[node]) == 1 else None
-        if product and isinstance(node, Linear):
+        if isinstance(node, Linear) and len(self.fusion.readers[node]) == 1:
+            product = self._products[node]
             place = columns(product, self._whole(product))[product.layers.index(node)]
         else:
             place = self.new(node)

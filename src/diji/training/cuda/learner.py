@@ -39,16 +39,11 @@ class CudaLearner:
             {one: self._stacked(one, flat) for one in products} for flat in (narrow, weights.gradient)
         )
         self._program = Program(fusion, matrices, narrow.dtype, device)  # type: ignore[arg-type]
-        tables = {table.value.data_ptr(): table.value for table in self._forward.derived}
-        for table in tables.values():
-            table.grad = torch.zeros_like(table)
-        for node in self._forward.sides:
-            if (
-                isinstance(node, Lookup)
-                and (table := tables.get(node.table.data_ptr())) is not None
-                and table.grad is not None
-            ):
-                node.table.grad = table.grad.view_as(node.table)
+        lookups = [node.table for node in self._forward.sides if isinstance(node, Lookup)]
+        for table in self._forward.derived:
+            table.value.grad = gradient = torch.zeros_like(table.value)
+            for view in (one for one in lookups if one.data_ptr() == table.value.data_ptr()):
+                view.grad = gradient.view_as(view)
 
     def backward(self, parts: Sequence[Part], loss_scale: float) -> Tensor:
         """Returns before the device has begun."""

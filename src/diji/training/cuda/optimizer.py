@@ -23,7 +23,7 @@ class CudaOptimizer(Optimizer):
         """Returns before the device has begun."""
         with working(self._graphs.device):
             self._loss.copy_(loss)
-            download = Download(self._graphs.run(None, self._update, {"step": np.float32([rate, number])}))
+            download = Download(self._graphs.run(None, self._update, {"step": np.array([rate, number], np.float32)}))
         return Outcome(lambda: download.read()[0].tolist())
 
     def _update(self, inputs: Inputs) -> Tensor:
