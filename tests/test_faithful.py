@@ -92,7 +92,7 @@ def test_the_search_writes_a_term_where_attention_puts_it(toy, beam):
 class Scripted:
     """Stands in for the search: answers each request with what `write` makes of its text."""
 
-    lanes = 1
+    lanes = rows = 1
 
     def __init__(self, model, write, monkeypatch):
         monkeypatch.setattr(model.checkpoint.alphabet, "reads_each", lambda _: True)

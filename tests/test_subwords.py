@@ -41,6 +41,17 @@ def test_ordinary_text_has_the_ids_of_plain_sentencepiece(model):
     assert RESERVED < len(tokenizer) == len(tokenizer.vocabulary()) <= 500
 
 
+@given(st.data())
+def test_any_ids_decode_as_in_plain_sentencepiece(model, data):
+    tokenizer = SubwordTokenizer(model)
+    ids = data.draw(st.lists(st.integers(START + 1, len(tokenizer) - 1) | st.just(tokenizer.id_of("▁")), max_size=4))
+    assert tokenizer.decode(ids) == tokenizer.model.decode(ids)
+
+
+def test_many_texts_have_the_ids_that_each_has_alone(tokenizer):
+    assert tokenizer.encode(SENTENCES) == [tokenizer.encode([text])[0] for text in SENTENCES]
+
+
 def test_training_is_silent_and_repeatable(model, capfd):
     assert train_subwords(SENTENCES, 500, threads=1) == model
     assert SubwordTokenizer(train_subwords(SENTENCES, 500, threads=2)).pieces == SubwordTokenizer(model).pieces

@@ -6,9 +6,10 @@ from hypothesis import strategies as st
 
 from diji import DijiError
 from diji.text import lines
-from diji.text.languages import english_name, find
+from diji.text.languages import english_name, find, identify
 from diji.text.lines import read_lines, write_lines
 from diji.text.sentences import halves, rejoin, sentences
+from diji.text.words import units
 
 LINES = ["Grüße, 猫", "", "a lone\rreturn and a\u2028separator", "  spaced  "]
 TEXT = "\n".join(LINES)
@@ -146,3 +147,24 @@ def test_rejoining_keeps_spacing_and_adds_what_the_new_script_needs():
     assert rejoin("好。对。", [(0, 2), (2, 4)], ["Good.", "Right."]) == "Good. Right."
     assert rejoin("好。对。", [(0, 2), (2, 4)], ["良い。", "はい。"]) == "良い。はい。"
     assert rejoin("Yes. No. ", [(0, 4), (5, 8)], ["是。", "不。"]) == "是。不。 "
+
+
+@given(st.text(st.characters(codec="ascii")))
+def test_ascii_has_the_same_units_alone_as_beside_another_script(text):
+    assert units(f"{text} x")[:-1] == units(f"{text} 猫")[:-1]
+
+
+@given(st.text("aB1 ,'’\"“”%$€&/–—，、-.!?。猫", max_size=12), st.sampled_from(["en", "de", "zh", "el"]))
+def test_the_shortcut_for_one_sentence_agrees_with_the_splitter(text, language):
+    assert list(sentences(text, language)) == list(sentences(text + "\n", language))
+
+
+def test_a_tag_names_a_script_only_where_nothing_implies_it():
+    tags = {
+        "deu_Latn": "de",
+        "de_at": "de-AT",
+        "zho_Hant": "zh-Hant",
+        "zh_Hant_TW": "zh-TW",
+        "zh-hans-tw": "zh-Hans-TW",
+    }
+    assert {label: identify(label).tag for label in tags} == tags

@@ -103,14 +103,8 @@ def _named(model: Model) -> dict[str, dict[str, None]]:
 
 def _codes(labels: Collection[str]) -> dict[str, str]:
     """For a model's labels, such as `deu_Latn` and `zho_Hant`, the codes that clients know: `de` and `zh-Hant`."""
-    codes = {}
-    for label in labels:
-        language = identify(label)
-        usual = identify("-".join(filter(None, (language.code, language.region)))).script
-        script = None if language.script == usual else language.script
-        code = "-".join(filter(None, (language.code, script, language.region)))
-        codes[label] = code if find(code, labels) == label else label  # two labels may come to one code
-    return codes
+    tags = {label: identify(label).tag for label in labels}
+    return {label: tag if find(tag, labels) == label else label for label, tag in tags.items()}  # two may share a tag
 
 
 def _name(code: str) -> str:

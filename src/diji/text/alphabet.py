@@ -27,9 +27,11 @@ class Alphabet:
 
     def reads_each(self, text: str) -> bool:
         """Whether every character is readable by itself. This is quick, and true of most text."""
-        if not self._plain.issuperset(text):
-            self._plain.update(filter(self.reads, set(text) - self._plain))
-        return self._plain.issuperset(text)
+        if self._plain.issuperset(text):
+            return True
+        new = set(text) - self._plain
+        self._plain.update(filter(self.reads, new))
+        return new <= self._plain
 
     def writes(self, language: str | None) -> bool:
         """False if the vocabulary lacks the language's script, going by the language's name for itself."""

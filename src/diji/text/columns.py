@@ -52,6 +52,8 @@ class Columns:
     """What the columns' own names say."""
     notice: str | None = None
     """For the user, if the direction is an assumption or is not the order given."""
+    all_languages: frozenset[str] = frozenset()
+    """That the header names, in these columns or in others."""
 
 
 def by_file_name(paths: Sequence[Path], wanted: Wanted) -> Columns:
@@ -87,7 +89,11 @@ def by_name(file: str, header: Sequence[str], wanted: Wanted) -> Columns | None:
     if is_header and not found:
         options = "--columns" if wanted.labelled else "--from and --to, or --columns"
         raise DijiError(f"{file} has the columns {', '.join(header)}: {_remedy(wanted, f'choose two with {options}')}")
-    return found and replace(found, languages=(_language(labels[found.source]), _language(labels[found.target])))
+    if not found:
+        return None
+    named = list(map(_language, labels))
+    languages = named[found.source], named[found.target]
+    return replace(found, languages=languages, all_languages=frozenset(filter(None, named)))
 
 
 def by_content(file: str, rows: Sequence[Sequence[str]], wanted: Wanted) -> Columns:

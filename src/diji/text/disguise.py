@@ -72,7 +72,7 @@ class Disguise:
         if (
             (coded.marks and CODE.search(sentence))
             or not alphabet.reads_each(sentence)
-            or (glossary and any(glossary.matches(units(sentence))))
+            or (glossary and glossary.spans(sentence))
         ):
             self._disguise(glossary)
 
@@ -86,7 +86,8 @@ class Disguise:
 
     def _disguise(self, glossary: Glossary | None) -> None:
         found = units(self.sentence)
-        kinds = [self._kind(found, index) for index in range(len(found))]
+        marks = self.coded.marks
+        kinds = [self._kind(found, index) if text[0] in marks else None for index, (_, text) in enumerate(found)]
         visible = [index for index, kind in enumerate(kinds) if kind in (None, Kind.WORD)]
         self._terms = terms = {
             visible[start]: (visible[end - 1] + 1, translation)
@@ -97,10 +98,9 @@ class Disguise:
         self._stand_ins({places[start]: (places[end - 1] + 1, term) for start, (end, term) in terms.items()})
         self.text = "".join(unit.gap + unit.text for unit in self.units)
 
-    def _kind(self, found: list[tuple[str, str]], index: int) -> Kind | None:
+    def _kind(self, found: list[tuple[str, str]], index: int) -> Kind:
         """Of a mark. A placeholder at the edge of a word, as in `file%s`, follows that word."""
-        if (mark := self.coded.marks.get(found[index][1][0])) is None:
-            return None
+        mark = self.coded.marks[found[index][1][0]]
         before = [found[index - 1][1]] if index and not found[index][0] else []
         after = [text for gap, text in found[index + 1 : index + 2] if not gap]
         touches = any(len(word) >= _SHORTEST_WORD and word.isalpha() for word in before + after)
@@ -111,25 +111,16 @@ class Disguise:
         places, gap, tagged, parted = {}, "", False, False
         for index, ((space, text), kind) in enumerate(zip(found, kinds, strict=True)):
             following = found[index + 1] if index + 1 < len(found) else (" ", "")
-            if (
-                text in "’`´"
-                and not space
-                and not following[0]
-                and following[1].isalpha()
-                and index
-                and found[index - 1][1].isalpha()
-            ):
-                text = text if self._is_known(text) else "'"
+            if text in "’`´" and _is_inside_a_word(found, index) and not self._is_known(text):
+                text = "'"
             text = text.replace(_SOFT_HYPHEN, "") or text
             if kind is None and index not in in_terms and not text[0].isalpha() and not self._is_known(text):
                 kind = None if text.isdecimal() else Kind.POINT
             if kind in (None, Kind.WORD):
                 # Only the letters of one word run on across a tag, as in `<b>H</b>ello`.
-                edge = self.units[-1].text[-1] + text[0] if self.units else ""
-                if run_together(edge[:1], text) and (
-                    parted or not edge.isalpha() or (text[0].isupper() and not edge.isupper())
-                ):
-                    space = " "
+                if self.units and not (gap or space) and run_together(last := self.units[-1].text[-1], text):
+                    edge = last + text[0]
+                    space = " " * (parted or not edge.isalpha() or (text[0].isupper() and not edge.isupper()))
                 places[index] = len(self.units)
                 self.units.append(Unit(" " if self.units and (gap or space) else "", text, tagged))
                 gap, tagged, parted = "", False, False
@@ -148,10 +139,15 @@ class Disguise:
         letters = filterfalse(taken.__contains__, chain(_LETTERS, (f"X{number}" for number in count(1))))
         numbers = filterfalse(taken.__contains__, map(str, count(_FIRST_NUMBER, 7)))
         start, self.needs_model = 0, False
+        is_foreign = [not self._is_known(unit.text) for unit in self.units]
         while start < len(self.units):
-            end, term = terms.get(start) or (self._end_of_foreign(start, terms), None)
+            end, term = start, None
+            if start in terms:
+                end, term = terms[start]
+            elif any(is_foreign[start : start + 2]):
+                end = self._end_of_foreign(start, terms)
             if end == start:
-                self.needs_model |= has_letters(self.units[start].text)
+                self.needs_model = self.needs_model or has_letters(self.units[start].text)
                 start += 1
                 continue
             unknown = [unit.text for unit in self.units[start:end] if not self._is_known(unit.text)]
@@ -192,3 +188,10 @@ class Disguise:
             self.units[start].gap = " "
         if end < len(self.units) and run_together(text, self.units[end].text):
             self.units[end].gap = " "
+
+
+def _is_inside_a_word(found: list[tuple[str, str]], index: int) -> bool:
+    if not 0 < index < len(found) - 1:
+        return False
+    (_, before), (space, _), (gap, after) = found[index - 1 : index + 2]
+    return not space and not gap and before.isalpha() and after.isalpha()

@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from diji.errors import DijiError
-from diji.text.corpus import each_encoding, is_json_lines, json_records, text_field
+from diji.text.corpus import each_encoding, is_json_lines
 from diji.text.lines import read_lines
+from diji.text.records import json_records, text_field
 from diji.text.tokenizers import Tokenizer
 
 Message = Mapping[str, str]

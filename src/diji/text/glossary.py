@@ -3,13 +3,15 @@
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import lru_cache
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
 from diji.errors import DijiError
 from diji.text.columns import Wanted
-from diji.text.corpus import read_pairs
+from diji.text.corpus import open_corpus, read_pairs
 from diji.text.lines import EncodingError
 from diji.text.placeholders import CODE
 from diji.text.sentences import Span
@@ -30,6 +32,7 @@ class Glossary:
     def __init__(self, entries: Iterable[tuple[str, Any, Any]]) -> None:
         """Each entry is a place to name in an error, a term, and its translation."""
         self._tree: dict[str, Any] = {}
+        self.spans = lru_cache(1)(self._spans)  # most texts are one sentence, which is asked about next
         for count, (place, term, translation) in enumerate(entries, 1):
             if count > MAX_TERMS:
                 raise DijiError(f"the glossary has over {MAX_TERMS:,} terms: shorten it")
@@ -40,15 +43,18 @@ class Glossary:
             if (earlier := node.setdefault(_END, {}).setdefault(" ".join(words), translation)) != translation:
                 raise DijiError(f"{place} gives {term!r} as {translation!r}, but it is also {earlier!r}: keep one")
 
-    def spans(self, text: str) -> list[Span]:
-        found = units(text)
+    def _spans(self, text: str) -> list[Span]:
+        if not (matches := list(self.matches(found := units(text)))):
+            return []
         ends = list(accumulate(len(gap) + len(word) for gap, word in found))
-        return [(ends[start] - len(found[start][1]), ends[end - 1]) for start, end, _ in self.matches(found)]
+        return [(ends[start] - len(found[start][1]), ends[end - 1]) for start, end, _ in matches]
 
     def matches(self, found: Sequence[tuple[str, str]]) -> Iterator[tuple[int, int, str]]:
         """Among a text's units: where each term starts and ends, and its translation."""
-        words, start = [_plain(word) for _, word in found], 0
-        while start < len(words):
+        words, done = [word if word.isascii() else _plain(word) for _, word in found], 0
+        for start in [place for place, word in enumerate(words) if word.casefold() in self._tree]:
+            if start < done:
+                continue
             node, longest = self._tree, None
             for end in range(start + 1, len(words) + 1):
                 if not (node := node.get(words[end - 1].casefold(), {})):
@@ -57,7 +63,7 @@ class Glossary:
                     longest = longest if _is_cut(found, start, end) else (start, end, translation)
             if longest:
                 yield longest
-            start = longest[1] if longest else start + 1
+                done = longest[1]
 
 
 GlossaryLike = Glossary | Mapping[str, str] | Path | str
@@ -65,12 +71,23 @@ GlossaryLike = Glossary | Mapping[str, str] | Path | str
 
 def read_glossary(path: Path | str, source: str | None, target: str | None) -> Glossary:
     """From a table of pairs, as a corpus is read."""
-    try:
+    with _in_utf8():
         pairs = read_pairs([Path(path)], Wanted(source, target, terms=True))
         return Glossary((f"{path}, line {pair.line},", pair.source, pair.target) for pair in pairs)
+
+
+def glossary_languages(path: Path) -> frozenset[str]:
+    """Those that its header names."""
+    with _in_utf8():
+        return open_corpus([path], Wanted(columns="1,2", terms=True), ["utf-8"]).columns.all_languages
+
+
+@contextmanager
+def _in_utf8() -> Iterator[None]:
+    try:
+        yield
     except EncodingError as error:  # --encoding is the input's
-        cause = str(error).partition(": save it")[0]
-        raise DijiError(f'{cause}: save it as UTF-8, which a spreadsheet calls "CSV UTF-8"') from None
+        raise EncodingError(error.cause, 'save it as UTF-8, which a spreadsheet calls "CSV UTF-8"') from None
 
 
 def as_glossary(given: GlossaryLike, source: str | None, target: str | None) -> Glossary:
@@ -92,7 +109,7 @@ def _checked(place: str, text: Any) -> str:
 
 
 def _plain(word: str) -> str:
-    return word if word.isascii() else unicodedata.normalize("NFC", word).replace("’", "'").replace("\u00ad", "")
+    return unicodedata.normalize("NFC", word).replace("’", "'").replace("\u00ad", "")
 
 
 def _is_cut(found: Sequence[tuple[str, str]], start: int, end: int) -> bool:

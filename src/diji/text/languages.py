@@ -22,6 +22,13 @@ class Language:
     script: str | None
     region: str | None
 
+    @property
+    def tag(self) -> str:
+        """As in BCP 47, with the script only where the rest does not imply it: `de`, `zh-TW`, `zh-Hant`."""
+        short = "-".join(filter(None, (self.code, self.region)))
+        is_implied = self.script == identify(short).script
+        return short if is_implied else "-".join(filter(None, (self.code, self.script, self.region)))
+
 
 @lru_cache(1024)
 def identify(label: str) -> Language:

@@ -20,10 +20,18 @@ from diji.errors import DijiError
 MAX_LINE, MAX_DOCUMENT = 1_000_000, 20_000_000
 """Characters."""
 READ_BYTES = 1 << 16
+NAME_THE_ENCODING = "save it as UTF-8, or name its encoding, as in --encoding windows-1252 or --encoding gbk"
 
 
 class EncodingError(DijiError):
     """A file is not in the encoding that it was said to be in."""
+
+    def __init__(self, cause: str, remedy: str = NAME_THE_ENCODING) -> None:
+        super().__init__(cause, remedy)
+        self.cause = cause
+
+    def __str__(self) -> str:
+        return ": ".join(self.args)
 
 
 def read_lines(path: Path | None, encoding: str = "utf-8") -> Iterator[str]:
@@ -86,8 +94,7 @@ def _decoded(path: Path | None, encoding: str, keep_mark: bool = False) -> Itera
                 yield text
     except UnicodeDecodeError as error:
         line = count + 1 + error.object[: error.start].count(b"\n")
-        remedy = "save it as UTF-8, or name its encoding, as in --encoding windows-1252 or --encoding gbk"
-        raise EncodingError(f"{name}, line {line}, is not {error.encoding} text: {remedy}") from None
+        raise EncodingError(f"{name}, line {line}, is not {error.encoding} text") from None
 
 
 @contextmanager

@@ -29,4 +29,4 @@ Marked = Sequence[Piece]
 
 
 def text_of(pieces: Iterable[Piece]) -> str:
-    return "".join(piece if isinstance(piece, str) else piece.text for piece in pieces)
+    return "".join([piece if isinstance(piece, str) else piece.text for piece in pieces])

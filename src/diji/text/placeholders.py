@@ -1,15 +1,15 @@
-"""Finding placeholders, addresses, code and tags in a text, and folding each into one character."""
+"""Folding each placeholder, address, piece of code and tag in a text into one character."""
 
 import html
 import re
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 from itertools import groupby
 
 import regex
 
 from diji.errors import DijiError
 from diji.text.markup import Kind, Mark, Marked, Piece
+from diji.text.patterns import UNNUMBERED, marks_in
 from diji.text.sentences import Span, has_letters
 from diji.text.words import UNSPACED
 
@@ -19,45 +19,11 @@ CODE = re.compile("[\U00100000-\U0010ffff]")
 
 _ANY_WORD = "ǅ"
 """It may start a sentence, as a small letter may not, and end one, as an initial may not."""
-_PRINTF = r"[-+#0']{0,3}(?:\d{1,4}|\*)?(?:\.(?:\d{1,4}|\*))?(?:hh|ll|[hlLzjt])?[a-zA-Z@]"
-_NESTED = r"\{\s*\w+\s*,\s*(?:plural|select|selectordinal)\s*,(?:[^{}]|\{(?:[^{}]|\{[^{}]*+\})*+\})*+\}"
-_IN_ADDRESS = r"[^\s<>\"“”„«»`()\[\]\u3000-\u303f\uff00-\uffef]"
-_ADDRESS_TAIL = rf"(?:{_IN_ADDRESS}|\({_IN_ADDRESS}*+\)|\[(?!/){_IN_ADDRESS}*+\])*(?<![.,;:!?'’])"
-_ATTRIBUTE = r"""\s+[\w:.@-]+(?:\s*=\s*(?:"[^"]{0,200}+[^"<]*+"|'[^']{0,200}+[^'<]*+'|[^\s"'<>]++))?"""
-_ENTITY = r"&(?:[A-Za-z]\w{1,30}|#x?[\da-fA-F]{1,7});"
-_ESCAPE = r"\\[nrtN](?![a-z]*+\{)|\x1b\[[\d;]*+m"
-_PROSE = r"[^\W\d_]++(?:[,.!?]? [^\W\d_]++(?:['’][a-z]++)?){2,}+[.!?]?"
-"""Three words in brackets are a remark to translate, not a placeholder."""
-_START = r"(?:(?<![A-Za-z0-9_.@/\\-])|(?<=\\[nrt])|(?<=%[sd]))"
-_SCHEME = r"(?:https?|(?<![A-Za-z])[a-zA-Z][a-zA-Z+]{1,20})://"
-_FOUND = re.compile(
-    "|".join(
-        [
-            r"(?<![A-Za-z`])(?P<ticks>`{1,3}+)[^`\n]++(?P=ticks)",
-            rf"(?!<{_PROSE}>)(?P<tag><(?P<closing>/?)(?P<name>[A-Za-z][\w:.-]*+|\d++)(?:{_ATTRIBUTE})*+\s*+/?>)",
-            r"(?P<code_tag>\[(?P<code_closing>/?)(?P<code_name>[bius]|url|color|size|quote)(?:=[^\s\[\]]++)?\])",
-            rf"(?P<point><!--[^<>]*+>|{_ENTITY}|\{{%[^{{}}\n]*+\}}|{_ESCAPE}|%%)",
-            rf"(?P<message>{_NESTED})|[$#%]?\{{\{{\{{?[^{{}}\n]*+\}}\}}\}}?",
-            rf"[$#%]?\{{(?!{_PROSE}\}})[^{{}}\n]*+\}}|<\|\w++\|>|<%[^<>\n]*+>",
-            rf"%[A-Z_]{{2,}}+%|(?<!\d)%(?:\d++\$|\(\w++\)|<\w++>)?{_PRINTF}|(?<!\d)%L?\d{{1,2}}(?!\d)",
-            r"(?<![A-Za-z0-9_])\$[A-Za-z_][A-Za-z0-9_]*+(?!://)",
-            rf"(?:{_SCHEME}|{_START}mailto:|{_START}www\.){_IN_ADDRESS}{_ADDRESS_TAIL}",
-            rf"{_START}[A-Za-z0-9._%+-]{{1,64}}+@[A-Za-z0-9-]++(?:\.[A-Za-z0-9-]++)++",
-            rf"{_START}(?:[A-Za-z0-9_-]++\.)*[A-Za-z0-9_-]{{2,}}+(?<![^A-Za-z]\d)\.[a-z]{{2,4}}+(?![A-Za-z0-9_]|://|\.[A-Za-z0-9])(?:/{_ADDRESS_TAIL})?",
-            rf"{_START}\d{{1,3}}(?:\.\d{{1,3}}){{3}}(?::\d++)?(?!\.?\d)",
-            rf"(?<![^\s(\"'“„])(?:[A-Z]:\\|\\\\|~/|\.\.?/|/(?=[\w.-]++/)){_ADDRESS_TAIL}",
-            rf"{_START}(?:[@#][A-Za-z][A-Za-z0-9_]++|--[a-z][a-z0-9-]++|_*+[A-Za-z0-9]++(?:_++[A-Za-z0-9]++)++_*+)",
-            r"(?P<private>[\U00100000-\U0010ffff])",
-        ]
-    )
-)
-_MAY_HOLD_ONE = re.compile(r"[\x1b`<\[&{%$@#_/\\\U00100000-\U0010ffff]|--[a-z]|\.[a-zA-Z0-9]")
 _AFTER_A_WORD = regex.compile(
     rf"(?V1)(?<=[[\p{{L}}\d.,;!?)]--[{UNSPACED}]][\U00100000-\U0010ffff]?)[\U00100000-\U0010ffff]"
 )
 _LONGEST_NOTE = 24
 _HTML = re.compile("a|b|br|div|em|font|h[1-6r]|i|img|li|p|s|small|span|strong|su[bp]|t[dhr]|u|[uo]l|wbr|\\d+")
-_UNNUMBERED = re.compile(rf"%{_PRINTF}|\{{(?:[:!][^{{}}]*)?\}}")
 _NUMERIC = re.compile(
     r"(?i)%[^a-z(]*(?:\(\w+\))?[\d.]*[hlzjt]*[diufx]$|:[^{}]*[dfn%]\d*\}"
     r"|(?<![a-z])n(?![a-z])|count(?!ry)|num|total|amount|size|percent|price|year|days|hours|minutes|seconds"
@@ -85,11 +51,15 @@ class CodedText:
         self._open: list[tuple[str, str | None]] = []
         self._waiting: dict[str | None, list[int]] = {}
         self._notes: dict[str, str] = {}
-        self.text = "".join(part for piece in pieces for part in self._coded(piece))
+        self.text = self.masked = "".join(map(self._coded, pieces))
+        """`masked` is for cutting into sentences: as long as `text`, with a letter or a space for each mark."""
         if self._waiting.get(None):
             raise DijiError("a mark opens and never closes: give each OPEN its CLOSE")
         if self.partners:
             self.text = "".join(self._with_notes_folded())
+        if self.marks:
+            masks = {ord(code): _ANY_WORD if mark.kind is Kind.WORD else " " for code, mark in self.marks.items()}
+            self.masked = self.text.translate(masks)
 
     def pieces(self, coded: str) -> tuple[Piece, ...]:
         """Undo the coding, in a translation. Marks that were found become text again."""
@@ -107,14 +77,10 @@ class CodedText:
     def spelt(self, coded: str) -> str:
         return CODE.sub(lambda code: self.marks[code[0]].text, coded)
 
-    @cached_property
-    def masked(self) -> str:
-        """For cutting into sentences: as long as `text`, with a letter or a space for each mark."""
-        masks = {ord(code): _ANY_WORD if mark.kind is Kind.WORD else " " for code, mark in self.marks.items()}
-        return self.text.translate(masks) if masks else self.text
-
     def with_their_tags(self, spans: Sequence[Span], limits: Span) -> list[Span]:
         """Widen each span of `masked` over the tags beside it whose partners are inside it."""
+        if not self.partners:
+            return list(spans)
         widened: list[Span] = []
         for index, (start, end) in enumerate(spans):
             low = widened[-1][1] if widened else limits[0]
@@ -137,18 +103,17 @@ class CodedText:
         text = self.spelt(coded)
         return text[0] in "%{$" and len(text) < 80 and _NUMERIC.search(text) is not None
 
-    def _coded(self, piece: Piece) -> Iterator[str]:
+    def _coded(self, piece: Piece) -> str:
         if isinstance(piece, Mark):
             self._given.add(code := self._new(piece))
             if piece.kind in (Kind.OPEN, Kind.CLOSE) and not self._pair(code, None, piece.kind is Kind.CLOSE):
                 raise DijiError("a mark closes that never opened: give each CLOSE its OPEN")
-            yield code
-            return
-        done = 0
-        for found in _FOUND.finditer(piece) if _MAY_HOLD_ONE.search(piece) else ():
-            yield piece[done : found.start()] + self._code_of(found)
+            return code
+        parts, done = [], 0
+        for found in marks_in(piece):
+            parts += [piece[done : found.start()], self._code_of(found)]
             done = found.end()
-        yield piece[done:]
+        return "".join(parts) + piece[done:]
 
     def _with_notes_folded(self) -> Iterator[str]:
         """In `CO<sub>2</sub>` or `1990<sup>[3]</sup>`, the tags and their content are one point."""
@@ -174,7 +139,7 @@ class CodedText:
         self.hides_words |= bool(found["message"])
         if not name or text.endswith("/>"):
             kind = Kind.POINT if name or found["point"] or found["private"] else Kind.WORD
-            if _UNNUMBERED.fullmatch(text):
+            if UNNUMBERED.fullmatch(text):
                 self._unnumbered.add(code := self._new(Mark(kind, text)))
                 return code
             if (kind, text) not in self._alike:

@@ -66,10 +66,11 @@ def _claim(found: list[Aligned], required: Required, width: int) -> bool:
 
 def _insert(found: list[Aligned], required: Required, width: int) -> int | None:
     """In place of the word that the model wrote instead or, if it wrote none, where the source's order suggests."""
+    rows = np.array([unit.row for unit in found], np.float32).reshape(len(found), width)
     # An article looks at its noun as much as the noun does, but is shorter.
     shares = [
-        _share(unit, required) * min(1, 0.4 + len(unit.text.encode()) / 8) * (unit.text.isalnum() and not unit.fixed)
-        for unit in found
+        share * min(1, 0.4 + len(unit.text.encode()) / 8) * (unit.text.isalnum() and not unit.fixed)
+        for unit, share in zip(found, rows[:, required.start : required.end].sum(axis=1).tolist(), strict=True)
     ]
     best = max(shares, default=0)
     rival = found[shares.index(best)].start if best > LIKE_WORD else None
@@ -77,7 +78,7 @@ def _insert(found: list[Aligned], required: Required, width: int) -> int | None:
         start = shares.index(best)
         end = start + 1
     else:
-        earlier = [float(unit.row[: required.start].sum() - unit.row[required.end :].sum()) for unit in found]
+        earlier = (rows[:, : required.start].sum(axis=1) - rows[:, required.end :].sum(axis=1)).tolist()
         start = end = int(np.cumsum([0, *earlier]).argmax())
     gap = found[start].gap if end > start else " " * bool(start and run_together("a", found[start - 1].text[-1:]))
     found[start:end] = [_final(gap or " " * bool(start and found[start - 1].fixed), required, width)]

@@ -6,22 +6,24 @@ from itertools import pairwise
 
 import sentencex
 
+from diji.text.words import FULL_WIDTH, IDEOGRAPHS
+
 Span = tuple[int, int]
 
 WINDOW = 2000
 """Characters given to sentencex at a time. Its time grows with the square of the length on text that is not ASCII."""
 _LINE_BREAK = re.compile(r"[\t\n\r\v\f\x85\u2028\u2029]| [|•] ")
-_ONE_PLAIN_SENTENCE = re.compile(r"\w[\w ,'’-]*+[.!?]?(?<! )")
+_ONE_PLAIN_SENTENCE = re.compile(r"""["“]?\w[\w ,'’"“”%$£€&/–—，、-]*+(?:[.!?。！？]["”]?)?(?<! )""")
 _EMOJI = re.compile(r"(?:[\u2600-\u27bf\u2b50\U0001f000-\U0001faff][\u200d\ufe0f\U000e0020-\U000e007f]* ?)+")
-_OPENING_QUOTE = re.compile(r"""(?<![^\s(\[])["'‘](?=\S)|[„“](?=\w)""")
-_SPACE_OR_QUOTE = re.compile(r"""[\s"“”]|['’](?!\w)""")
+_OPENING_QUOTE = re.compile(r"""["'‘„“](?:(?<=[„“])(?=\w)|(?<![„“])(?<![^\s(\[].)(?=\S))""")
+_SPACE_OR_QUOTE = re.compile(r"""[\s"“”'’](?<! )(?:(?<!['’])|(?!\w))""")
 _WHO_SPOKE = re.compile(r"(?:[A-Z][\w.]* ){1,3}(?:said|added|asked|wrote|shouted)[.,]")
 _SHORT_FORM = re.compile(r"(?<![\w.])(?:(?:[A-Za-z]\.){2,4}|(?:Mr|Mr?s|Sen|Rep|Gov|Gen|Rev|Prof|Lt|Sgt|St)\.)$")
 _DOTTED_NAME = re.compile(r"[A-Za-z0-9]\.[A-Za-z0-9]")
 _FIRST_WORD = re.compile(r"(?:The|An?|I|It|He|She|We|They|There|This|That|But|And|In|As|If|When)(?![\w.])")
 _BREAKS = [re.compile(pattern) for pattern in (r"[.!?]\s+|[。！？]", r"[;:]\s+|[；：]", r",\s+|[，、]", r"\s+")]
-_UNSPACED = re.compile(r"[\u0e00-\u0eff\u3000-\u30ff\u3400-\u9fff\uff00-\uffef]")
-"""Scripts, and their punctuation, that put no space between sentences or words."""
+_UNSPACED = re.compile(rf"[{IDEOGRAPHS}{FULL_WIDTH}\u0e00-\u0eff]")
+"""With Thai and Lao: no space is put between sentences that touched."""
 _FULL_WIDTH_END = re.compile(r"[。！？，；：、][”’」』）]?$")
 """These marks bring their own space."""
 

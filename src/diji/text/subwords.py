@@ -22,6 +22,8 @@ _CHARACTER_SHARE = 0.75
 """The most of a vocabulary that single characters may take, so that Chinese leaves room for merges."""
 _LONGEST_SENTENCE = 4000
 """Characters of a sentence that are learnt from."""
+_WORTH_A_THREAD = 32
+"""Texts."""
 _GAP = "\0"
 """SentencePiece gives this character no piece, and merges nothing across it."""
 
@@ -38,12 +40,16 @@ def common_characters(sentences: Sequence[str]) -> str:
     return "".join(map(chr, common[np.argsort(-counts[common], kind="stable")]))
 
 
-def train_subwords(sentences: Sequence[str], size: int, threads: int) -> bytes:
-    """A model of at most `size` pieces. Characters that are rare, or find no room, are spelt as bytes."""
-    if size < _SMALLEST:
-        raise DijiError(f"a vocabulary of {size} has no room for the 256 bytes: ask for at least {_SMALLEST}")
+def check_room(size: int, smallest: int) -> None:
+    if size < smallest:
+        raise DijiError(f"a vocabulary of {size} has no room for the 256 bytes: ask for at least {smallest}")
+
+
+def train_subwords(sentences: Sequence[str], size: int, threads: int, common: str | None = None) -> bytes:
+    """A model of at most `size` pieces. Characters that are not `common`, or find no room, are spelt as bytes."""
+    check_room(size, _SMALLEST)
     # The library's own character_coverage cannot go below 98%, which is too much Chinese for a small vocabulary.
-    alphabet = common_characters(sentences)[: int((size - _SMALLEST) * _CHARACTER_SHARE)]
+    alphabet = (common or common_characters(sentences))[: int((size - _SMALLEST) * _CHARACTER_SHARE)]
     rare = dict.fromkeys(map(ord, set("".join(sentences)) - {" ", *alphabet}), _GAP)
     texts = [sentence[:_LONGEST_SENTENCE].translate(rare) for sentence in sentences]
     sentencepiece.SentencePieceTrainer.train(
@@ -75,22 +81,25 @@ class SubwordTokenizer:
     def __init__(self, model: bytes, threads: int = -1) -> None:
         """By default, a batch is encoded on every core."""
         self.model = sentencepiece.SentencePieceProcessor(model_proto=model, num_threads=threads)
-        self.threads = threads
         self.pieces: list[str] = self.model.id_to_piece(list(range(len(self.model))))
         self.ids = {piece: number for number, piece in enumerate(self.pieces)}
+        self._spelt = dict(enumerate((piece.replace(WORD_START, " ") for piece in self.pieces[RESERVED:]), RESERVED))
+        self._spelt |= dict.fromkeys((END, UNKNOWN, START), "")
 
     def __len__(self) -> int:
         return len(self.pieces)
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
-        # For a list, SentencePiece starts threads, even if it is only one.
-        pieces = map(self.model.encode, texts) if self.threads == 1 else self.model.encode(list(texts))
+        # For a list, SentencePiece starts threads, even if it is only one, and lets Python's others run meanwhile.
+        pieces = map(self.model.encode, texts) if len(texts) < _WORTH_A_THREAD else self.model.encode(list(texts))
         encoded = zip(texts, pieces, strict=True)
         return [self._with_literal_marks(text) if WORD_START in text else ids for text, ids in encoded]
 
     def decode(self, ids: Sequence[int]) -> str:
-        text: str = self.model.decode([int(number) for number in ids if START < number < len(self.pieces)])
-        return text
+        try:  # a fifth of the time of a call to the library
+            return "".join([self._spelt[number] for number in ids]).removeprefix(" ")
+        except KeyError:  # a byte, or an id beyond the vocabulary
+            return self.model.decode([int(number) for number in ids if START < number < len(self.pieces)])
 
     def vocabulary(self) -> Mapping[str, int]:
         return self.ids

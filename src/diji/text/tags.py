@@ -1,6 +1,7 @@
 """Putting a sentence's tags around the words of its translation that are aligned with theirs."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,7 +29,7 @@ class Aligned:
     fixed: bool = False
     """It is required, and so is not cut or replaced."""
 
-    @property
+    @cached_property
     def row(self) -> Weights:
         row = self.rows.sum(axis=0)
         return row / (row.sum() + 1e-9)
@@ -46,12 +47,12 @@ def with_tags(disguise: Disguise, found: list[Aligned]) -> tuple[str, bool]:
 def _trust_copies(found: list[Aligned], disguise: Disguise) -> None:
     """A name or a number that stands once on each side is aligned, whatever attention says."""
     sources, targets = ([unit.text for unit in side] for side in (disguise.units, found))
-    for unit in found:
-        if (len(unit.text) > 3 or not unit.text.isalpha()) and sources.count(unit.text) == targets.count(
-            unit.text
-        ) == 1:
-            unit.rows = np.zeros_like(unit.rows)
-            unit.rows[:, sources.index(unit.text)] = 1
+    for place, unit in enumerate(found):
+        is_telling = len(unit.text) > 3 or not unit.text.isalpha()
+        if is_telling and sources.count(unit.text) == targets.count(unit.text) == 1:
+            rows = np.zeros_like(unit.rows)
+            rows[:, sources.index(unit.text)] = 1
+            found[place] = replace(unit, rows=rows)
 
 
 def _characters(unit: Aligned) -> list[Aligned]:

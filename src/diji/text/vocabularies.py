@@ -5,8 +5,7 @@ from collections.abc import Sequence
 import tokenizers
 from tokenizers import AddedToken, decoders, models, pre_tokenizers, trainers
 
-from diji.errors import DijiError
-from diji.text.subwords import common_characters
+from diji.text.subwords import check_room
 from diji.text.tokenizers import framing
 
 SPECIAL = START, PAD, END, MASK = "<s>", "<pad>", "</s>", "<mask>"
@@ -15,14 +14,16 @@ _SMALLEST = len(SPECIAL) + 256
 
 
 def train_vocabulary(
-    texts: Sequence[str], size: int, by_character: bool, frame: tuple[str, str] | None
+    texts: Sequence[str], size: int, characters: str | None, frame: tuple[str, str] | None
 ) -> tokenizers.Tokenizer:
-    """Of at most `size` tokens. Either kind spells any text exactly. The tokens of `frame` go around each text."""
-    if size < _SMALLEST:
-        raise DijiError(f"a vocabulary of {size} has no room for the 256 bytes: ask for at least {_SMALLEST}")
-    special = [AddedToken(token, special=True, lstrip=token == MASK and not by_character) for token in SPECIAL]
-    if by_character:
-        tokens = [*SPECIAL, *(f"<0x{byte:02X}>" for byte in range(256)), *common_characters(texts)][:size]
+    """Of at most `size` tokens: the given characters or, with None, byte-level BPE. Either spells any text exactly.
+
+    The tokens of `frame` go around each text.
+    """
+    check_room(size, _SMALLEST)
+    special = [AddedToken(token, special=True, lstrip=token == MASK and characters is None) for token in SPECIAL]
+    if characters is not None:
+        tokens = [*SPECIAL, *(f"<0x{byte:02X}>" for byte in range(256)), *characters][:size]
         backend = tokenizers.Tokenizer(
             models.BPE({token: number for number, token in enumerate(tokens)}, [], byte_fallback=True)
         )

@@ -24,12 +24,12 @@ CHECKED_TEXTS = 2000
 
 def own_reading(folder: RunFolder, request: Request, task: Task, threads: int) -> Reading:
     sample = [text for texts in zip(*task.samples, strict=True) for text in texts]
-    distinct = len(subwords.common_characters(sample))
-    size = request.model.get("vocab_size") or plan.vocabulary_size(task.characters, distinct)
+    common = subwords.common_characters(sample)
+    size = request.model.get("vocab_size") or plan.vocabulary_size(task.characters, len(common))
     by_character, writes = request.checked.tokenizer == "character", request.task == "generate"
     if request.task == "translate" and not by_character:
         with folder.writing(TOKENIZERS["own"]) as draft:
-            draft.write_bytes(model := subwords.train_subwords(sample, size, threads))
+            draft.write_bytes(model := subwords.train_subwords(sample, size, threads, common))
         pieces, framing = (
             subwords.SubwordTokenizer(model, threads),
             Framing((), (subwords.END,), "", (), *task.languages),
@@ -38,7 +38,7 @@ def own_reading(folder: RunFolder, request: Request, task: Task, threads: int) -
         return Reading("own", pieces, pieces, framing, subwords.START, search)
 
     frame = None if writes else ("" if request.task == "translate" else vocabularies.START, vocabularies.END)
-    backend = vocabularies.train_vocabulary(sample, size, by_character, frame)
+    backend = vocabularies.train_vocabulary(sample, size, common if by_character else None, frame)
     folder.write_text(TOKENIZERS["json"], backend.to_str())
     tokenizer, end = JsonTokenizer(backend), vocabularies.SPECIAL.index(vocabularies.END)
     search = {

@@ -19,13 +19,11 @@ def declare(document: Document, tree: Tree, target: str | None) -> None:
     if not target or not is_known(target):
         return
     language = identify(target)
-    script = language.script if language.script != identify(language.code).script else None
-    tag = "-".join(filter(None, (language.code, script, language.region)))
     direction = "rtl" if language.script in RIGHT_TO_LEFT else "ltr"
     for element in (element for element, translated in tree.elements if translated):
         for name in ("lang", "xml:lang"):
             if name in element.attrs:
-                _set(document, tree, element, name, tag)
+                _set(document, tree, element, name, language.tag)
         stated = value_of(element, "dir", "ltr" if element.tag == "html" else "").lower()
         if element.tag in ("html", "body") and stated in ("ltr", "rtl") and stated != direction:
             _set(document, tree, element, "dir", direction)

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from typing import TypeGuard
 
 from diji.text.markup import Kind, Mark, Marked, Piece, text_of
+from diji.text.patterns import PRINTF_FLAGS, PRINTF_TYPE
 
 ESCAPE = "\U0010fffd"
 """Stands for the backslash of an escape that polib does not know, such as `\\033`."""
-_CONVERSION = r"(?:\d+|\*(?:\d+\$)?)?(?:\.(?:\d+|\*(?:\d+\$)?)?)?(?:<\w+>|(?:hh|ll|[hlLqjzt])?[a-zA-Z@])"
+_CONVERSION = rf"(?:\d+|\*(?:\d+\$)?)?(?:\.(?:\d+|\*(?:\d+\$)?)?)?(?:<\w+>|{PRINTF_TYPE})"
 _BRACES = r"\{[^{}\s]*(?:\{\w*\}[^{}\s]*)?\}"
 _OTHERS = rf"{ESCAPE}(?:[0-7]{{1,3}}|x[0-9a-fA-F]+|.)(?:\[[\d;]*m)?|(?<![\w-])--?[a-zA-Z][\w-]*(?:\[?=[\w-]+\]?)?"
 """Escapes, and command-line options."""
@@ -34,7 +35,7 @@ class Syntax:
 
     def pieces(self, text: str) -> list[Piece]:
         """Directives become marks, and doubled signs single."""
-        flags = "[-+#0' I]*+" if self.percent else "[-+#0']*+"
+        flags = f"[{PRINTF_FLAGS}{' I' * self.percent}]*+"
         doubled = "|".join(["%%"] * self.percent + [r"\{\{|\}\}"] * self.braces) or "(?!)"
         directive = rf"%(?:\([^()]*\)|\d+\$)?{flags}{_CONVERSION}" + r"(?!\w)" * (not self.percent)
         pattern = rf"({doubled})|({directive}|{_OTHERS}{f'|{_BRACES}' * self.braces})"

@@ -1,7 +1,7 @@
 """HTML's tags and text as a browser reads them, each with its place in the source."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import turbohtml
 from turbohtml import Element, SourceSpan, TokenType
@@ -22,8 +22,7 @@ _TAG_END = "\"'\"'>"
 """The tokenizer would drop a tag that the text ends inside, and not say where it starts."""
 
 
-@dataclass(frozen=True)
-class Token:
+class Token(NamedTuple):
     type: TokenType
     start: int
     end: int

@@ -10,6 +10,7 @@ from diji.text.markup import Kind, Marked, text_of
 
 TAGS = {"Emphasis": "em", "Strong": "strong", "Strikethrough": "del"}
 _ANYWHERE = r"[\\`\[\]|]|(?<! )[*~]|[*~](?! )|(?<![^\W_])_|_(?![^\W_])|<(?! )|&(?=#?\w*(?:;|$))|!$"
+_MAY_BE_SPECIAL = re.compile(r"[\\`\[\]|*~_<&!$]")
 _AT_LINE_START = re.compile(r"^(?:\d+(?=[.)](?: |$))|(?=[-+=#>:]))")
 _HEADING_END = re.compile(r"(?<![^\s#])#$|\}$")
 _LOOSE_TILDES = re.compile(r"[^\W_]~~(?:_|[^\w\s]+\S)|(?:_|[^\w\s])~~[^\W_]")
@@ -38,7 +39,7 @@ class Writer:
         return (usual if holds else safe) + self.ending
 
     def _parts(self, pieces: Marked, draft: Draft) -> list[str]:
-        dollars = sum(text_of([piece]).count("$") for piece in pieces)
+        dollars = text_of(pieces).count("$")
         special = re.compile(_ANYWHERE + r"|\$" * (dollars > 1))
         parts: list[str] = []
         before = "\n" * self.starts_a_line
@@ -52,7 +53,9 @@ class Writer:
                 elif has_moved and not isinstance(previous, str) and _JOINS.match(before + part[:2]):
                     part = "<wbr>" + part
             else:
-                part = self._escaped(special.sub(r"\\\g<0>", text_of([piece])), before, index == 1, is_last)
+                part = text_of([piece])
+                part = special.sub(r"\\\g<0>", part) if _MAY_BE_SPECIAL.search(part) else part
+                part = self._escaped(part, before, index == 1, is_last)
             parts.append(part)
             before = "\n" if has_role(piece, Role.LINE_BREAK) and not part.startswith("<") else part[-1:]
         return parts

@@ -8,8 +8,9 @@ from turbohtml import Element, TokenType
 from diji.text.formats.declarations import declare
 from diji.text.formats.document import Document, Draft
 from diji.text.formats.elements import VOID, Token, Tree, names, value_of
-from diji.text.formats.inline import Markup, Role, Run
+from diji.text.formats.inline import Markup, Role, Run, single_spaced
 from diji.text.markup import Kind, Marked, text_of
+from diji.text.patterns import TEMPLATE_TAG, TEMPLATE_VALUE
 from diji.text.sentences import has_letters
 
 BLOCKS = names(
@@ -23,7 +24,7 @@ UNSEEN = names("rp rt script source style wbr")
 ROLES = {"a": Role.LINK, "br": Role.LINE_BREAK} | dict.fromkeys(["embed", "img", "input", "svg"], Role.PICTURE)
 PROSE_ATTRIBUTES = names("alt aria-description aria-label aria-placeholder aria-roledescription placeholder title")
 PROSE_ATTRIBUTE_OF = {"optgroup": "label", "option": "label", "track": "label", "th": "abbr"}
-_TEMPLATE = re.compile(r"(\{\{\{?[^{}]*+\}\}\}?|\{%[^{}]*%\})")
+_TEMPLATE = re.compile(f"({TEMPLATE_VALUE}|{TEMPLATE_TAG})")
 _PROSE_METADATA = re.compile(r"description|keywords|(og|twitter):(title|description|image:alt)", re.IGNORECASE)
 
 
@@ -100,7 +101,7 @@ def _is_prose(element: Element, attribute: str) -> bool:
 
 
 def _read_attribute(document: Document, value: str, start: int, end: int) -> None:
-    segment = document.segment([re.sub(r"[ \t\n\f]+", " ", value)], start)
+    segment = document.segment([single_spaced(value)], start)
     name, _, spelt = document.text[start:end].partition("=")
     quote = "'" if spelt.lstrip().startswith("'") else '"'
 

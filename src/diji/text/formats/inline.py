@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
+from typing import NamedTuple
 
 from diji.text.formats.document import Document, Draft, Segment
 from diji.text.formats.wrapping import joined, runs_on
@@ -11,7 +12,8 @@ from diji.text.markup import Kind, Mark, Marked, Piece
 from diji.text.sentences import has_letters
 
 SPACES = " \t\n\r\f"
-_SPACES = re.compile(f"[{SPACES}]+")
+_SPACES = re.compile(f"[{SPACES}](?:[{SPACES}]+|(?<! ))")
+"""But for a plain one alone, which is as it should be."""
 
 
 class Role(Enum):
@@ -32,8 +34,7 @@ class Markup(Mark):
     role: Role | None = None
 
 
-@dataclass(frozen=True)
-class Words:
+class Words(NamedTuple):
     text: str
     """With escapes and entities resolved."""
     start: int
@@ -80,6 +81,8 @@ class Run:
             self.items.append(self.marked(kind, start, end, name, role))
 
     def end(self) -> None:
+        if not self.items:
+            return
         items, self.items = self.items, []
         if not any(map(_has_letters, items)):
             return
@@ -104,6 +107,10 @@ class Run:
 
     def _kept(self, item: Item) -> Markup:
         return item if isinstance(item, Markup) else self.marked(Kind.POINT, item.start, item.end)
+
+
+def single_spaced(text: str) -> str:
+    return _SPACES.sub(" ", text)
 
 
 def has_role(piece: Piece | Item, role: Role) -> bool:
@@ -182,7 +189,7 @@ def pieces_of(items: Sequence[Item]) -> list[Piece]:
             if gap is not None and runs_on(before, text):
                 pieces[gap] = " "
             before, gap = text, None
-        pieces.append(item if isinstance(item, Markup) else _SPACES.sub(" ", item.text).replace("\xad", ""))
+        pieces.append(item if isinstance(item, Markup) else single_spaced(item.text).replace("\xad", ""))
         if has_role(item, Role.LINE_BREAK):
             gap = len(pieces)
             pieces.append("\n")
@@ -198,7 +205,7 @@ def _tidy(pieces: Marked) -> list[Piece]:
     found = joined(pieces)
     for index, piece in enumerate(found):
         if isinstance(piece, str):
-            text = _SPACES.sub(" ", piece)
+            text = single_spaced(piece)
             text = text.lstrip(" ") if not index or has_role(found[index - 1], Role.LINE_BREAK) else text
             is_last = index + 1 == len(found) or has_role(found[index + 1], Role.LINE_BREAK)
             found[index] = text.rstrip(" ") if is_last else text

@@ -17,17 +17,20 @@ from diji.text.formats.elements import Tree
 from diji.text.formats.escaping import TAGS, Writer
 from diji.text.formats.inline import Role, Run
 from diji.text.markup import Kind, text_of
+from diji.text.patterns import TEMPLATE_TAG, TEMPLATE_VALUE
 from diji.text.sentences import has_letters
 
 ATOMS = {"Code": Kind.WORD, "InlineMath": Kind.WORD, "DisplayMath": Kind.WORD, "FootnoteReference": Kind.POINT}
 BREAKS = ("SoftBreak", "HardBreak")
 INLINE = {"Text", "InlineHtml", "Link", "Image", *BREAKS, *ATOMS, *TAGS}
 _PREFIX = re.compile(r"[ \t>]*")
-_ADDRESS = re.compile(r"(?:\bhttps?://|\bwww\.)[^\s<>]{0,2000}")
+_ADDRESS_START = r"\b(?:https?://|www\.)"
+_ADDRESS = re.compile(rf"{_ADDRESS_START}[^\s<>]{{0,2000}}")
+_MAY_BE_VERBATIM = re.compile(r"[\[{:w](?:(?<!w)|ww\.)")
 _VERBATIM = re.compile(
-    r"""(?:\bhttps?://|\bwww\.)[^\s<>]*[^\s<>.,:;!?'")\]*_~]  # GitHub makes a link of a bare address
-    | !?\[[^\[\]]*\]\(\{[^()\[]*\) | \{\{[^{}]*\}\} | \{[%:][^{}]*\}  # for site builders, as are the next two
-    | \[\[[^\[\]]*\]\] | \[@[^\[\]]*\]
+    rf"""{_ADDRESS_START}[^\s<>]*[^\s<>.,:;!?'")\]*_~]  # GitHub makes a link of a bare address
+    | !?\[[^\[\]]*\]\(\{{[^()\[]*\) | {TEMPLATE_VALUE} | {TEMPLATE_TAG}  # for site builders, as are the next three
+    | \{{:[^{{}}]*\}} | \[\[[^\[\]]*\]\] | \[@[^\[\]]*\]
     | (?<![\w:]):[a-z][a-z\d_+-]*:(?!\w)  # an emoji's name""",
     re.VERBOSE,
 )
@@ -104,6 +107,11 @@ def _read_html_block(document: Document, lines: list[Event]) -> None:
     run.end()
 
 
+def _outside_prose(pattern: re.Pattern[str], text: str, start: int, end: int) -> list[re.Match[str]]:
+    """The matches of a pattern that is slow to find nothing."""
+    return list(pattern.finditer(text, start, end)) if _MAY_BE_VERBATIM.search(text, start, end) else []
+
+
 def _with_whole_addresses(text: str, events: list[Event]) -> list[Event]:
     """CommonMark knows no bare addresses, and so finds emphasis in `https://example.org/__init__.py`."""
     merged: list[Event] = []
@@ -116,7 +124,7 @@ def _with_whole_addresses(text: str, events: list[Event]) -> list[Event]:
         else:
             merged.append(event)
             address_end = 0
-        if is_text and event.end > address_end and (starts := list(_ADDRESS.finditer(text, event.start, event.end))):
+        if is_text and event.end > address_end and (starts := _outside_prose(_ADDRESS, text, event.start, event.end)):
             address_end = whole.end() if (whole := _ADDRESS.match(text, starts[-1].start())) else 0
     return merged
 
@@ -187,7 +195,7 @@ class _Inlines:
         if event.data:
             run.words(event.data, start, event.end)
         else:
-            for found in _VERBATIM.finditer(self.text, start, event.end):
+            for found in _outside_prose(_VERBATIM, self.text, start, event.end):
                 run.words(self.text[start : found.start()], start, found.start())
                 run.mark(Kind.WORD, *found.span())
                 start = found.end()
@@ -202,7 +210,7 @@ class _Inlines:
             else:
                 self._mark(Kind.CLOSE, event.end - width, event.end, event.name)
         elif self.tree and (token := self.tokens.get(event.start)) and event.name == "InlineHtml":
-            html.read_token(self.runs[-1], self.tree, replace(token, end=event.end))
+            html.read_token(self.runs[-1], self.tree, token._replace(end=event.end))
             self.done = event.end
         else:
             self._mark(ATOMS.get(event.name, Kind.POINT), event.start, event.end)

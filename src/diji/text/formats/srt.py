@@ -4,12 +4,12 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import timedelta
-from functools import partial
+from functools import cached_property, partial
 
 import srt
 
 from diji.text.formats.document import Document, Draft, Segment, without_lone_returns
-from diji.text.formats.inline import Item, Markup, Words, paired, pieces_of, trimmed
+from diji.text.formats.inline import Item, Markup, Words, paired, pieces_of, single_spaced, trimmed
 from diji.text.formats.wrapping import divided, runs_on
 from diji.text.markup import Kind, Marked, Piece, text_of
 from diji.text.sentences import Span, has_letters
@@ -21,7 +21,9 @@ MOST_CUES = 6
 """A sentence runs over no longer pause, and no more cues."""
 _TAG = r"<(/?)([a-zA-Z][\w.]*)[^<>\r\n]*>|\{(?:\\|[a-zA-Z]:)[^{}\r\n]*\}"
 _TAGS = rf"(?:{_TAG}|[ \t])*+"
-_ITEM = re.compile(rf"</(?P<same>[ibu])>\s*<(?P=same)>|(?P<tag>{_TAG})|(?P<note>[♪♫]+)|(?P<space>\s+)")
+_SPACE = r"\s(?!(?<=[\w,] )\w)\s*"
+"""But for a plain one between two words."""
+_ITEM = re.compile(rf"</(?P<same>[ibu])>\s*<(?P=same)>|(?P<tag>{_TAG})|(?P<note>[♪♫]+)|(?P<space>{_SPACE})")
 _NEW_SPEAKER = re.compile(rf"{_TAGS}(?:[-‐–—]+(?!\d)|>>|[A-Z][A-Z .]+:(?=\s)|(?=[\[(♪♫]))")
 _DASH = re.compile(rf"{_TAGS}(?:[-‐–—]+(?!\d)|>>)")
 _BROKEN_TIMES = re.compile(r":\d\d\S{0,5} *-+ *>|--> *\d+:")
@@ -41,7 +43,7 @@ class _Speech:
     has_dash: bool
     is_alone: bool
 
-    @property
+    @cached_property
     def text(self) -> str:
         return "".join(item.text for item in self.items if isinstance(item, Words))
 
@@ -142,4 +144,4 @@ def _line(pieces: Marked) -> str:
 def _as_text(piece: Piece) -> Piece:
     if not isinstance(piece, str):
         return piece
-    return _AS_MARKUP.sub(lambda found: found[0].translate(_LOOKALIKES), re.sub(r"[ \t\r\n]+", " ", piece))
+    return _AS_MARKUP.sub(lambda found: found[0].translate(_LOOKALIKES), single_spaced(piece))

@@ -1,17 +1,17 @@
 """Sentences that run over several lines."""
 
 import re
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
-from itertools import accumulate, groupby
+from itertools import accumulate
 
-from diji.text.markup import Marked, Piece, text_of
+from diji.text.markup import Marked, Piece
+from diji.text.words import IDEOGRAPHS
 
 _ENDS, _COMMAS = tuple(".!?。！？؟।"), tuple(",，、،")
 _PAUSES = (*_ENDS, *_COMMAS, *";:；：")
 _MARK = "\ufffc"
-_IDEOGRAPH = "\u3040-\u30ff\u3400-\u9fff"
-_GAP = re.compile(rf"(?<=\S) +(?=[^\s?!:;»–—-])|(?<=[{_IDEOGRAPH}，。、！？])(?=[{_IDEOGRAPH}])")
+_GAP = re.compile(rf"(?<=\S) +(?=[^\s?!:;»–—-])|(?<=[{IDEOGRAPHS}，。、！？])(?=[{IDEOGRAPHS}])")
 """Where a line may break: not before French punctuation, nor before a dash that would look like a new speaker."""
 _NEAR = 8
 """Gaps that are weighed on either side of the ideal place."""
@@ -30,8 +30,10 @@ def divided(pieces: Marked, shares: Sequence[int]) -> list[list[Piece]]:
 
     With too few words, there are fewer parts than shares.
     """
-    atoms = [atom for piece in pieces for atom in (piece if isinstance(piece, str) else [piece])]
-    text = "".join(atom if isinstance(atom, str) else _MARK for atom in atoms)
+    if len(shares) == 1:
+        return [joined(pieces)]
+    texts = [piece if isinstance(piece, str) else _MARK for piece in pieces]
+    text = "".join(texts)
     gaps = [found.span() for found in _GAP.finditer(text)]
     shares = shares[: len(gaps) + 1]
     scale, first, edges = len(text) / sum(shares), 0, [0]
@@ -44,14 +46,25 @@ def divided(pieces: Marked, shares: Sequence[int]) -> list[list[Piece]]:
         }
         first = min(costs, key=costs.__getitem__) + 1
         edges += gaps[first - 1]
-    edges.append(len(atoms))
-    return [joined(atoms[start:end]) for start, end in zip(edges[::2], edges[1::2], strict=True)]
+    edges.append(len(text))
+    starts = list(accumulate(map(len, texts), initial=0))
+
+    def between(start: int, end: int) -> list[Piece]:
+        inside = slice(bisect_right(starts, start) - 1, bisect_left(starts, end))
+        placed = zip(pieces[inside], starts[inside], strict=False)
+        return joined([one[max(0, start - at) : end - at] if isinstance(one, str) else one for one, at in placed])
+
+    return list(map(between, edges[::2], edges[1::2]))
 
 
 def joined(pieces: Marked) -> list[Piece]:
     """With no two strings in a row, and no empty one."""
     found: list[Piece] = []
-    for is_text, group in groupby(filter(None, pieces), lambda piece: isinstance(piece, str)):
-        alike = list(group)
-        found += [text_of(alike)] if is_text else alike
-    return found
+    texts: list[str] = []
+    for piece in pieces:
+        if isinstance(piece, str):
+            texts.append(piece)
+        else:
+            found += ("".join(texts), piece)
+            texts = []
+    return list(filter(None, [*found, "".join(texts)]))
