@@ -16,14 +16,9 @@ class Accuracy:
 def label_numbers(given: Iterable[object], labels: Sequence[str]) -> dict[str, int]:
     """The place in `labels` of each given one: a label in any letter case or, if none of them is, its number."""
     names = {str(label).strip() for label in given}
-    by_name = {label.casefold(): number for number, label in enumerate(labels)} | {
-        label: number for number, label in enumerate(labels)
-    }
-    known = (
-        by_name
-        if any(name.casefold() in by_name for name in names)
-        else {str(number): number for number in range(len(labels))}
-    )
+    known = {spelt: number for spell in (str.casefold, str) for number, spelt in enumerate(map(spell, labels))}
+    if not any(name.casefold() in known for name in names):
+        known = {str(number): number for number in range(len(labels))}
     if unknown := sorted(name for name in names if name not in known and name.casefold() not in known):
         listed = ", ".join(labels[:10]) + ", …" * (len(labels) > 10)
         raise DijiError(f"the model has no label {unknown[0]!r}: use its names ({listed}), or their numbers from 0")

@@ -29,6 +29,7 @@ class Generation:
         self.checkpoint, self.before, settings = checkpoint, before, request.settings
         self._text = TextStream(checkpoint.tokenizer, before, settings.stop)
         self._shown = 0
+        self._whole: Output | None = None  # cached_property would wait under one lock for all generations
         self._pieces: queue.SimpleQueue[str | None] = queue.SimpleQueue()
         self.on_piece: Callable[[str], object] = self._pieces.put
         """Gets each piece, in the search's thread. A caller that cannot wait in a loop sets it before `start`."""
@@ -62,8 +63,10 @@ class Generation:
     def output(self) -> Output:
         if self.result.cancelled():
             raise DijiError("the stream was left before its end, and so has no output: read all of it")
-        best, *others = map(self._output, self.result.result())
-        return replace(best, alternatives=tuple(others))
+        if not self._whole:
+            best, *others = map(self._output, self.result.result())
+            self._whole = replace(best, alternatives=tuple(others))
+        return self._whole
 
     def _watch(self, token: int) -> bool:
         if token not in self.request.settings.end_tokens and (piece := self._text.add(token)) and self._streams:
