@@ -1,11 +1,11 @@
 """A run folder while it is being trained. Whenever the process dies, what it leaves can be taken up again."""
 
+import json
 import shutil
 from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
-from pathlib import Path
+from contextlib import ExitStack, contextmanager
+from typing import Any
 
-import filelock
 import safetensors
 from torch import Tensor
 
@@ -13,48 +13,30 @@ from diji.checkpoints.files import CONFIG, ModelFiles
 from diji.checkpoints.run import BASE, TOKENIZERS, WEIGHTS, RunConfig, read_run_config
 from diji.checkpoints.weights import write_tensors
 from diji.errors import DijiError
-from diji.storage import replacing
 from diji.training.data.tokens import TokenPairs
 from diji.training.progress import Progress
+from diji.training.workplace import Workplace
 
-METRICS, CURVES, FINDINGS, SUMMARY, TENSORBOARD = (
-    "metrics.jsonl",
-    "curves.png",
-    "findings.jsonl",
-    "summary.json",
-    "tensorboard",
-)
+METRICS, CURVES, FINDINGS, SUMMARY = "metrics.jsonl", "curves.png", "findings.jsonl", "summary.json"
+TENSORBOARD = "tensorboard"
 RESUME = "resume"
 """What only an unfinished run needs."""
-LOCK, DRAFTS, TOKENS, START, STATE = (
-    f"{RESUME}/{name}" for name in ("lock", "drafts", "tokens", "start.safetensors", "state.safetensors")
-)
+TOKENS, START, STATE = (f"{RESUME}/{name}" for name in ("tokens", "start.safetensors", "state.safetensors"))
 
 
-class RunFolder:
-    def __init__(self, path: Path) -> None:
-        self.path = path
-
-    def __truediv__(self, name: str) -> Path:
-        return self.path / name
+class RunFolder(Workplace):
+    WORK, WORKER = RESUME, "trainer"
 
     def config(self) -> RunConfig | None:
         """None if no run has begun here. A folder that holds anything else is refused."""
-        if self.path.exists() and not self.path.is_dir():
-            raise DijiError(f"{self.path} is a file: give --out a folder")
-        names = {entry.name for entry in self.path.iterdir()} - {".DS_Store"} if self.path.exists() else set()
+        names = self.names()
         if CONFIG in names and (run := read_run_config(ModelFiles(self.path).json(CONFIG), str(self.path))):
             return run
-        if (
-            names
-            and not ((self / LOCK).exists() and names <= {RESUME, FINDINGS, *TOKENIZERS.values()})
-            and not self._bare(names)
-        ):
-            raise DijiError(f"{self.path} holds other files, such as {min(names)}: give --out a new or empty folder")
+        is_half_prepared = self.lock.exists() and names <= {RESUME, FINDINGS, *TOKENIZERS.values()}
+        is_bare = names == {RESUME} and not any((self / RESUME).iterdir())
+        if names and not is_half_prepared and not is_bare:
+            raise self.taken_by(names)
         return None
-
-    def _bare(self, names: set[str]) -> bool:
-        return names == {RESUME} and not any((self / RESUME).iterdir())
 
     def summary(self) -> Progress | None:
         """None until the run has ended."""
@@ -63,25 +45,18 @@ class RunFolder:
         except ValueError:
             raise DijiError(f"{self / SUMMARY} is damaged: the run has ended, and its model does not need it") from None
 
+    def metrics(self) -> list[dict[str, Any]]:
+        return [json.loads(line) for line in (self / METRICS).read_bytes().splitlines()]
+
     @contextmanager
     def held(self) -> Iterator[None]:
-        """The system frees the lock when its process dies, however that happens."""
-        (self / RESUME).mkdir(parents=True, exist_ok=True)
-        lock = filelock.FileLock(self / LOCK, blocking=False)
-        try:
-            lock.acquire()
-        except filelock.Timeout:
-            raise DijiError(
-                f"another trainer is working on {self.path}: wait for it, or choose another --out"
-            ) from None
-        try:
-            shutil.rmtree(self / DRAFTS, ignore_errors=True)
-            (self / DRAFTS).mkdir()
+        with ExitStack() as afterwards, super().held():
+            afterwards.callback(self._tidy_up)  # only by the lock's holder, and once it has let go
             yield
-        finally:
-            lock.release()
-            if (self / SUMMARY).exists():
-                shutil.rmtree(self / RESUME, ignore_errors=True)
+
+    def _tidy_up(self) -> None:
+        if (self / SUMMARY).exists():
+            shutil.rmtree(self / RESUME, ignore_errors=True)
 
     @contextmanager
     def beginning(self) -> Iterator[None]:
@@ -93,13 +68,6 @@ class RunFolder:
             if not (self / STATE).exists():
                 self._clear()
             raise
-
-    def writing(self, name: str) -> AbstractContextManager[Path]:
-        return replacing(self / name, self / DRAFTS)
-
-    def write_text(self, name: str, text: str) -> None:
-        with self.writing(name) as draft:
-            draft.write_text(text, encoding="utf-8")
 
     def write_tensors(self, name: str, tensors: Mapping[str, Tensor], metadata: dict[str, str] | None = None) -> None:
         with self.writing(name) as draft:

@@ -50,7 +50,7 @@ class Records:
     def plot(self) -> None:
         from matplotlib.figure import Figure
 
-        records = [json.loads(line) for line in (self.folder / METRICS).read_bytes().splitlines()]
+        records = self.folder.metrics()
         figure = Figure(figsize=(12, 3.4))
         figure.subplots_adjust(left=0.05, right=0.98, bottom=0.15, top=0.9, wspace=0.22)
         for axes, (title, keys) in zip(figure.subplots(1, len(_PANELS), sharex=True), _PANELS.items(), strict=True):

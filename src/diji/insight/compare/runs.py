@@ -1,6 +1,5 @@
 """One model with one seed: training it, and gathering what is measured of it."""
 
-import json
 import logging
 import shutil
 import tempfile
@@ -16,12 +15,12 @@ from diji.errors import DijiError, DivergedError
 from diji.insight.compare import probes
 from diji.insight.compare.entries import LAYERS, Entry
 from diji.insight.compare.exam import Exam
-from diji.insight.compare.folder import MEASUREMENTS, RUNS, WORK, ComparisonFolder
+from diji.insight.compare.folder import MEASUREMENTS, RUNS, ComparisonFolder
 from diji.insight.compare.terms import Terms
 from diji.insight.compare.trained import Trained
 from diji.storage import digest
 from diji.training.display import Display
-from diji.training.folder import METRICS, RunFolder
+from diji.training.folder import RunFolder
 from diji.training.hardware import Hardware
 from diji.training.train import Command
 from diji.training.workers import working
@@ -74,7 +73,7 @@ class Bench:
     def _warm_up(self) -> None:
         """Or the first model's time would go on compiling kernels and importing libraries."""
         settings = dict.fromkeys(LAYERS, 1) | {"d_model": 32, "keep_misaligned": True}
-        with tempfile.TemporaryDirectory(dir=self.folder / WORK) as path, _without_notices():
+        with tempfile.TemporaryDirectory(dir=self.folder.drafts) as path, _without_notices():
             self.command.model_copy(update={"out": Path(path), "steps": 1, "settings": settings, "quiet": True}).run()
         self._is_warm = True
 
@@ -109,7 +108,7 @@ def _without_notices() -> Iterator[None]:
 def _history(run: RunFolder) -> dict[str, Any]:
     if not (config := run.config()) or not (progress := run.summary()) or not progress.best:
         raise DijiError(f"{run.path} has lost some of its files: delete it, and it is trained again")
-    records = [json.loads(line) for line in (run / METRICS).read_bytes().splitlines()]
+    records = run.metrics()
     steps = [record for record in records if "loss" in record]
     return {
         "steps": progress.step,

@@ -12,7 +12,7 @@ from diji.checkpoints.run import RunConfig
 from diji.errors import DijiError
 from diji.insight.compare.entries import LAYERS, Entry, applicable, spelt
 from diji.insight.compare.exam import Exam
-from diji.insight.compare.folder import TERMS, WORK, ComparisonFolder
+from diji.insight.compare.folder import TERMS, ComparisonFolder
 from diji.insight.compare.matching import configured, matched
 from diji.models.build import count_weights
 from diji.models.config import ModelConfig, preset_settings
@@ -83,7 +83,7 @@ def _rehearsal(
     folder: ComparisonFolder, request: Request, task: Translation, exam: Exam, hardware: Hardware
 ) -> RunConfig:
     """Begins a run of the default preset, to learn what the trainer picks for this data and budget."""
-    with tempfile.TemporaryDirectory(dir=folder / WORK) as path, (run := RunFolder(Path(path))).held():
+    with tempfile.TemporaryDirectory(dir=folder.drafts) as path, (run := RunFolder(Path(path))).held():
         prepare(run, request, task, None, hardware)
         exam.check_fits(checkpoint := Checkpoint(path))
     assert checkpoint.run
