@@ -97,7 +97,13 @@ def test_changed_weights_are_packed_again(folders, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "damage", [lambda data: b"", lambda data: data[:-9], lambda data: data[:9000] + bytes(4000) + data[13000:]]
+    "damage",
+    [
+        lambda data: b"",
+        lambda data: data[:-9],
+        lambda data: data[:9000] + bytes(4000) + data[13000:],
+        lambda data: data[:-2000] + b"\xff" * 4 + data[-1996:],  # in the embedding table
+    ],
 )
 def test_a_damaged_packed_file_is_made_again(damage, folders):
     expected, store = translation(folders("t5")), Store(folders("t5"), Checkpoint(folders("t5")).fingerprint())
@@ -127,5 +133,6 @@ def test_compiling_is_announced_then_cached_and_survives_damage(tmp_path):
     environment = os.environ | {"DIJI_CACHE": str(tmp_path)}
     assert [notices(), notices()] == [(True, 0), (False, 1)]
     [compiled] = Path(tmp_path).rglob("*.nbc")
-    compiled.write_bytes(compiled.read_bytes()[:99])
+    code = compiled.read_bytes()
+    compiled.write_bytes(code[:50_000] + bytes(10_000) + code[60_000:])  # it still unpickles
     assert notices() == (True, 0)

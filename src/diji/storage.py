@@ -10,6 +10,8 @@ from pathlib import Path
 
 import platformdirs
 
+from diji.errors import DijiError
+
 log = logging.getLogger(__name__)
 
 
@@ -23,8 +25,11 @@ def digest(*parts: object) -> str:
 
 def source_digest(*packages: str | Path) -> str:
     """Changes with any source file of these packages of diji's, so that no cache outlives the code that made it."""
-    files = (file for package in packages for file in sorted((Path(__file__).parent / package).rglob("*.py")))
-    return digest(*(hashlib.sha256(file.read_bytes()).digest() for file in files))
+    return digest(*(content_digest(Path(__file__).parent / package, "*.py") for package in packages))
+
+
+def content_digest(folder: Path, pattern: str) -> str:
+    return digest(*(hashlib.sha256(file.read_bytes()).digest() for file in sorted(folder.rglob(pattern))))
 
 
 @contextmanager
@@ -36,6 +41,20 @@ def replacing(path: Path, drafts: Path | None = None, durable: bool = True) -> I
             with written.open("r+b") as file:
                 os.fsync(file.fileno())
         draft.replace(path)
+
+
+@contextmanager
+def replacing_output(path: Path) -> Iterator[Path]:
+    """`replacing`, for a file that the user named. Entered before the work, it shows a bad path at once."""
+    try:
+        if path == Path("-") or (path.exists() and not path.is_file()):
+            raise DijiError(f"{path} is no ordinary file: give the name of a file to write")
+        if not path.parent.is_dir():
+            raise DijiError(f"cannot write {path}: there is no folder {path.parent}, so make it first")
+        with replacing(path.resolve()) as draft:
+            yield draft
+    except OSError as error:
+        raise DijiError(f"cannot write {path}: {error.strerror}") from None
 
 
 def write_cached(path: Path, chunks: Iterable[bytes | memoryview]) -> bool:

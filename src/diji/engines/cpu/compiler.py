@@ -3,6 +3,7 @@
 import logging
 import os
 import shutil
+import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
@@ -13,9 +14,10 @@ import numba
 
 from diji.engines.cpu.kernels import interpreter
 from diji.engines.cpu.kernels.target import PROCESSOR, TARGET
-from diji.storage import cache_folder, digest, source_digest
+from diji.storage import cache_folder, content_digest, digest, source_digest, write_cached
 
 Entry = Callable[[int, int, int], int]
+NUMBA_FILES = "*.nb[ci]"
 
 log = logging.getLogger(__name__)
 _lock = threading.Lock()
@@ -31,18 +33,20 @@ def entry_point(enter: Entry = interpreter.enter, purpose: str = "running models
 def _compiled(enter: Entry, purpose: str) -> Entry:
     # Numba watches only the file of the cached function, so the folder's name covers the other sources.
     file = Path(enter.__code__.co_filename)
-    sources = source_digest("engines/cpu/kernels", "search", file.parent), file.stat().st_mtime
-    folder = cache_folder("kernels") / digest(sources, PROCESSOR, numba.__version__)
-    if any(folder.rglob("*.nbc")):
-        try:
+    sources = source_digest("engines/cpu/kernels", "search", file.parent), file, file.stat().st_mtime, enter.__name__
+    folder = cache_folder("kernels") / digest(sources, PROCESSOR, numba.__version__, sys.version)
+    seal = folder / "digest"  # Numba does not check its files, and damaged machine code would crash the process
+    with suppress(OSError):
+        if seal.read_bytes() == content_digest(folder, NUMBA_FILES).encode():
             return _compile(enter, folder)
-        except Exception:  # unpickling a damaged file can raise anything
-            shutil.rmtree(folder, ignore_errors=True)
+    shutil.rmtree(folder, ignore_errors=True)
     log.info("compiling the %s kernels for %s; this takes a few seconds, once", TARGET.name, purpose)
     with suppress(OSError):
         folder.mkdir(parents=True, exist_ok=True)
         if os.access(folder, os.W_OK):
-            return _compile(enter, folder)
+            function = _compile(enter, folder)
+            write_cached(seal, [content_digest(folder, NUMBA_FILES).encode()])
+            return function
     return _compile(enter, None)
 
 

@@ -1,11 +1,14 @@
 """Recordings on disk, so that a later run starts without PyTorch.
 
-A file is a header (the plan's size and the weights', a checksum, the model's fingerprint), the plan as JSON,
-the weights, and then the tables, which are mapped and not read.
+A file is a header (the three parts' sizes, a checksum of them all, the model's fingerprint), the plan as JSON,
+the weights, and then the tables, which are mapped, so that only the rows in use take memory.
 """
 
 import struct
 import zlib
+from collections.abc import Iterable
+from functools import partial, reduce
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +20,7 @@ from diji.engines.cpu.program import Plan, Recording
 from diji.storage import cache_folder, digest, source_digest, write_cached
 
 HEADER = struct.Struct("<4Q32s")
+READ_BYTES = 1 << 18
 
 
 class Store:
@@ -37,17 +41,19 @@ class Store:
                 file.seek(HEADER.size)
                 plan, weights = file.read(plan_size), allocate(weights_size)
                 file.readinto(weights.data)
+                found = _checksum(chain([plan, weights.data], iter(partial(file.read, READ_BYTES), b"")))
                 tables = np.memmap(file, np.uint8, "r", start, tables_size + SLACK)[:tables_size]
         except (OSError, struct.error):
             return None
-        if zlib.crc32(weights.data, zlib.crc32(plan)) != checksum:
-            return None
-        return Recording(Plan.model_validate_json(plan), weights, tables)
+        return Recording(Plan.model_validate_json(plan), weights, tables) if found == checksum else None
 
     def write(self, recording: Recording) -> bool:
         plan, weights, tables = recording.plan.model_dump_json().encode(), recording.weights.data, recording.tables.data
         plan = plan.ljust(padded(len(plan) + len(weights), ALIGNMENT) - len(weights))
-        header = HEADER.pack(
-            len(plan), len(weights), len(tables), zlib.crc32(weights, zlib.crc32(plan)), self.fingerprint
-        )
-        return write_cached(self.path, [header, plan, weights, tables, bytes(SLACK)])
+        parts: list[bytes | memoryview] = [plan, weights, tables, bytes(SLACK)]
+        header = HEADER.pack(len(plan), len(weights), len(tables), _checksum(parts), self.fingerprint)
+        return write_cached(self.path, [header, *parts])
+
+
+def _checksum(parts: Iterable[bytes | memoryview]) -> int:
+    return reduce(lambda so_far, part: zlib.crc32(part, so_far), parts, 0)
