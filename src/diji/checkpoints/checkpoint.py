@@ -57,8 +57,8 @@ class Checkpoint:
         self.origin = files, family
         with _reading(f"the configuration of {name}"):
             refuse_unless(stored, {"quantization_config": None, "auto_map": None, "pruned_heads": {}})
-            generation, stored = files.json(GENERATION_CONFIG) or family.defaults | stored, described
-            generation |= {key: stored.get(key) for key in _TOKEN_IDS if generation.get(key) is None}
+            generation = dict(files.json(GENERATION_CONFIG) or family.defaults | stored)
+            generation |= {key: described.get(key) for key in _TOKEN_IDS if generation.get(key) is None}
             if not self.config.encoder_layers:  # a decoder's limits count its prompt, and so say nothing of its output
                 generation |= {"max_length": None, "min_length": None}
             self.search_defaults = search_defaults(generation)
@@ -70,7 +70,7 @@ class Checkpoint:
         with _reading(f"the tokenizer of {name}"):
             text_family = marian.FAMILY if marian.has_tokenizer(files) else family
             self.tokenizer = text_family.tokenizer(files)
-            self.prompts = text_family.prompts(files, stored, self.tokenizer)
+            self.prompts = text_family.prompts(files, described, self.tokenizer)
 
     def _open_run(self, run: RunConfig) -> None:
         self.config, self.start_token, self.search_defaults = run.model, run.start_token, run.search
@@ -111,9 +111,8 @@ class Checkpoint:
         files = self.origin[0] if self.origin else self.files
         found = {f"{role}_token": token for role, token in _USUAL_TOKENS if self.tokenizer.id_of(token) is not None}
         for key, token in (files.json("special_tokens_map.json") | files.json("tokenizer_config.json")).items():
-            if key.endswith("_token") and isinstance(
-                content := token.get("content") if isinstance(token, dict) else token, str
-            ):
+            content = token.get("content") if isinstance(token, dict) else token
+            if key.endswith("_token") and isinstance(content, str):
                 found[key] = content
         return found
 

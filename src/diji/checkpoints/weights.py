@@ -11,6 +11,7 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
+from diji.checkpoints.files import damaged
 from diji.checkpoints.hub.family import OUTPUT, SOURCE_EMBEDDING, TARGET_EMBEDDING, Family
 from diji.checkpoints.unread import Unread, unread_tensors, viewed
 from diji.errors import DijiError
@@ -26,11 +27,10 @@ def read_tensors(path: Path, lazily: bool = False) -> dict[str, Tensor]:
             return unread_tensors(path) if lazily else safetensors.torch.load_file(path)
         tensors = torch.load(path, map_location="cpu", weights_only=True)
     except pickle.UnpicklingError:
-        cause = "is incomplete, or holds more than tensors, and diji runs no code from a model"
-        raise DijiError(f"{path} {cause}: download it again, or use safetensors") from None
+        raise damaged(path, "is incomplete, or holds more than tensors, and diji runs no code from a model") from None
     except Exception as error:  # unpickling a damaged file can raise anything
         cause = str(error).partition("\n")[0].partition(". ")[0] or type(error).__name__
-        raise DijiError(f"{path} is damaged ({cause}): delete it and download it again") from None
+        raise damaged(path, f"is damaged ({cause})") from None
     if not isinstance(tensors, dict) or not all(isinstance(value, Tensor) for value in tensors.values()):
         raise DijiError(f"{path} is not a dictionary of tensors: give the model's weights, not a trainer's state")
     return tensors

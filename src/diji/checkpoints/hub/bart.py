@@ -9,6 +9,7 @@ from diji.checkpoints.hub.family import (
     SOURCE_EMBEDDING,
     TARGET_EMBEDDING,
     Family,
+    SettingNames,
     Stored,
     activation,
     activation_name,
@@ -49,24 +50,24 @@ BLOCK = {
     for projection, short in {"query": "q", "key": "k", "value": "v", "output": "out"}.items()
 }
 STACK = {"positions.table": "embed_positions", "embedding_norm": "layernorm_embedding", "final_norm": "layer_norm"}
-SETTINGS = {
-    "vocab_size": "vocab_size",
-    "max_length": "max_position_embeddings",
-    "d_model": "d_model",
-    "encoder_layers": "encoder_layers",
-    "decoder_layers": "decoder_layers",
-    "dropout": "dropout",
-    "heads": "encoder_attention_heads",
-    "decoder_heads": "decoder_attention_heads",
-    "d_ff": "encoder_ffn_dim",
-    "decoder_d_ff": "decoder_ffn_dim",
-    "scale_embeddings": "scale_embedding",
-    "tie_output": "tie_word_embeddings",
-}
+SETTINGS = SettingNames(
+    vocab_size="vocab_size",
+    max_length="max_position_embeddings",
+    d_model="d_model",
+    encoder_layers="encoder_layers",
+    decoder_layers="decoder_layers",
+    dropout="dropout",
+    heads="encoder_attention_heads",
+    decoder_heads="decoder_attention_heads",
+    d_ff="encoder_ffn_dim",
+    decoder_d_ff="decoder_ffn_dim",
+    scale_embeddings="scale_embedding",
+    tie_output="tie_word_embeddings",
+)
 
 
 def config_with(stored: Stored, **particular: Any) -> ModelConfig:
-    shared = {ours: stored[theirs] for ours, theirs in SETTINGS.items()}
+    shared = SETTINGS.read(stored)
     shared |= {"attention_bias": True, "activation": activation("activation_function", stored["activation_function"])}
     config = make_config(**shared | particular)
     # Early files spelt out what is now fixed for each family.
@@ -85,7 +86,7 @@ def config(stored: Stored) -> ModelConfig:
 
 
 def stored(config: ModelConfig, architecture: str = "BartForConditionalGeneration") -> dict[str, Any]:
-    settings = {theirs: getattr(config, ours) for ours, theirs in SETTINGS.items()}
+    settings = SETTINGS.write(config)
     return settings | {"activation_function": activation_name(config.activation), "architectures": [architecture]}
 
 

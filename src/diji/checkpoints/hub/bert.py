@@ -4,7 +4,15 @@ from collections.abc import Mapping
 from typing import Any
 
 from diji.checkpoints.hub import common
-from diji.checkpoints.hub.family import SOURCE_EMBEDDING, Family, Stored, activation, activation_name, refuse_unless
+from diji.checkpoints.hub.family import (
+    SOURCE_EMBEDDING,
+    Family,
+    SettingNames,
+    Stored,
+    activation,
+    activation_name,
+    refuse_unless,
+)
 from diji.errors import DijiError
 from diji.models.config import ModelConfig, make_config
 
@@ -21,17 +29,17 @@ DEFAULTS = {
     "layer_norm_eps": 1e-12,
     "tie_word_embeddings": True,
 }
-SETTINGS = {
-    "vocab_size": "vocab_size",
-    "max_length": "max_position_embeddings",
-    "d_model": "hidden_size",
-    "encoder_layers": "num_hidden_layers",
-    "heads": "num_attention_heads",
-    "d_ff": "intermediate_size",
-    "dropout": "hidden_dropout_prob",
-    "norm_eps": "layer_norm_eps",
-    "token_types": "type_vocab_size",
-}
+SETTINGS = SettingNames(
+    vocab_size="vocab_size",
+    max_length="max_position_embeddings",
+    d_model="hidden_size",
+    encoder_layers="num_hidden_layers",
+    heads="num_attention_heads",
+    d_ff="intermediate_size",
+    dropout="hidden_dropout_prob",
+    norm_eps="layer_norm_eps",
+    token_types="type_vocab_size",
+)
 BLOCK = {f"self_attention.{part}": f"attention.self.{part}" for part in ("query", "key", "value")} | {
     "self_attention.output": "attention.output.dense",
     "self_residual.norm": "attention.output.LayerNorm",
@@ -77,7 +85,7 @@ def config_with(stored: Stored, function: str, **particular: Any) -> ModelConfig
 
 
 def config(stored: Stored, **particular: Any) -> ModelConfig:
-    return config_with(stored, "hidden_act", **{ours: stored[theirs] for ours, theirs in SETTINGS.items()} | particular)
+    return config_with(stored, "hidden_act", **SETTINGS.read(stored) | particular)
 
 
 def stored_head(config: ModelConfig, family: str) -> dict[str, Any]:
@@ -96,7 +104,7 @@ def stored_head(config: ModelConfig, family: str) -> dict[str, Any]:
 
 
 def stored(config: ModelConfig, family: str = "Bert") -> dict[str, Any]:
-    settings = {theirs: getattr(config, ours) for ours, theirs in SETTINGS.items()}
+    settings = SETTINGS.write(config)
     settings |= {"hidden_act": activation_name(config.activation), "type_vocab_size": max(1, config.token_types)}
     return settings | stored_head(config, family)
 

@@ -1,4 +1,4 @@
-"""What the families of one stack share: tokenizers in the `tokenizers` library's forms, and their layers' names."""
+"""What many families share: tokenizers in the `tokenizers` library's forms, and their layers' names."""
 
 from collections.abc import Mapping
 

@@ -4,19 +4,19 @@ from dataclasses import replace
 from typing import Any
 
 from diji.checkpoints.hub import bert
-from diji.checkpoints.hub.family import Stored, activation_name
+from diji.checkpoints.hub.family import SettingNames, Stored, activation_name
 from diji.models.config import ModelConfig
 
 DEFAULTS = {"dim": 768, "n_layers": 6, "n_heads": 12, "hidden_dim": 3072, "dropout": 0.1, "activation": "gelu"}
-SETTINGS = {
-    "vocab_size": "vocab_size",
-    "max_length": "max_position_embeddings",
-    "d_model": "dim",
-    "encoder_layers": "n_layers",
-    "heads": "n_heads",
-    "d_ff": "hidden_dim",
-    "dropout": "dropout",
-}
+SETTINGS = SettingNames(
+    vocab_size="vocab_size",
+    max_length="max_position_embeddings",
+    d_model="dim",
+    encoder_layers="n_layers",
+    heads="n_heads",
+    d_ff="hidden_dim",
+    dropout="dropout",
+)
 BLOCK = {
     "self_attention.query": "attention.q_lin",
     "self_attention.key": "attention.k_lin",
@@ -39,12 +39,12 @@ HEADS = {
 
 
 def config(stored: Stored) -> ModelConfig:
-    settings = {ours: stored[theirs] for ours, theirs in SETTINGS.items()}
+    settings = SETTINGS.read(stored)
     return bert.config_with(stored, "activation", **settings, norm_eps=1e-12, classifier_activation="relu")
 
 
 def stored(config: ModelConfig) -> dict[str, Any]:
-    settings = {theirs: getattr(config, ours) for ours, theirs in SETTINGS.items()}
+    settings = SETTINGS.write(config)
     return settings | {"activation": activation_name(config.activation)} | bert.stored_head(config, "DistilBert")
 
 

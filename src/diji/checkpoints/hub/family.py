@@ -51,6 +51,16 @@ class Family:
     """Layers whose matrix is stored as (inputs, outputs)."""
 
 
+class SettingNames(dict[str, str]):
+    """From a field of `ModelConfig` to the key in config.json that holds the same value."""
+
+    def read(self, stored: Stored) -> dict[str, Any]:
+        return {ours: stored[theirs] for ours, theirs in self.items()}
+
+    def write(self, config: ModelConfig) -> dict[str, Any]:
+        return {theirs: getattr(config, ours) for ours, theirs in self.items()}
+
+
 def refuse_unless(stored: Stored, supported: Stored) -> None:
     for key, value in supported.items():
         if stored.get(key) not in (None, value):

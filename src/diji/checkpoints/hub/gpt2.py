@@ -7,6 +7,7 @@ from diji.checkpoints.hub.family import (
     OUTPUT,
     TARGET_EMBEDDING,
     Family,
+    SettingNames,
     Stored,
     activation,
     activation_name,
@@ -29,17 +30,17 @@ DEFAULTS = {
     "bos_token_id": 50256,
     "eos_token_id": 50256,
 }
-SETTINGS = {
-    "vocab_size": "vocab_size",
-    "max_length": "n_positions",
-    "d_model": "n_embd",
-    "decoder_layers": "n_layer",
-    "heads": "n_head",
-    "d_ff": "n_inner",
-    "dropout": "resid_pdrop",
-    "norm_eps": "layer_norm_epsilon",
-    "tie_output": "tie_word_embeddings",
-}
+SETTINGS = SettingNames(
+    vocab_size="vocab_size",
+    max_length="n_positions",
+    d_model="n_embd",
+    decoder_layers="n_layer",
+    heads="n_head",
+    d_ff="n_inner",
+    dropout="resid_pdrop",
+    norm_eps="layer_norm_epsilon",
+    tie_output="tie_word_embeddings",
+)
 BLOCK = {
     "self_residual.norm": "ln_1",
     "self_attention.query": "attn.c_attn.0",
@@ -55,7 +56,7 @@ BLOCK = {
 def config(stored: Stored) -> ModelConfig:
     refuse_unless(stored, {"scale_attn_by_inverse_layer_idx": False, "add_cross_attention": False})
     return make_config(
-        **{ours: stored[theirs] for ours, theirs in SETTINGS.items()},
+        **SETTINGS.read(stored),
         encoder_layers=0,
         attention_bias=True,
         attention_scale=None if stored["scale_attn_weights"] else 1,
@@ -67,7 +68,7 @@ def config(stored: Stored) -> ModelConfig:
 
 
 def stored(config: ModelConfig) -> dict[str, Any]:
-    settings = {theirs: getattr(config, ours) for ours, theirs in SETTINGS.items()}
+    settings = SETTINGS.write(config)
     return settings | {"activation_function": activation_name(config.activation), "architectures": ["GPT2LMHeadModel"]}
 
 

@@ -9,6 +9,7 @@ from diji.checkpoints.hub.family import (
     OUTPUT,
     TARGET_EMBEDDING,
     Family,
+    SettingNames,
     Stored,
     activation,
     activation_name,
@@ -35,18 +36,18 @@ DEFAULTS = {
     "bos_token_id": 1,
     "eos_token_id": 2,
 }
-SETTINGS = {
-    "vocab_size": "vocab_size",
-    "max_length": "max_position_embeddings",
-    "d_model": "hidden_size",
-    "decoder_layers": "num_hidden_layers",
-    "heads": "num_attention_heads",
-    "kv_heads": "num_key_value_heads",
-    "d_k": "head_dim",
-    "d_ff": "intermediate_size",
-    "norm_eps": "rms_norm_eps",
-    "tie_output": "tie_word_embeddings",
-}
+SETTINGS = SettingNames(
+    vocab_size="vocab_size",
+    max_length="max_position_embeddings",
+    d_model="hidden_size",
+    decoder_layers="num_hidden_layers",
+    heads="num_attention_heads",
+    kv_heads="num_key_value_heads",
+    d_k="head_dim",
+    d_ff="intermediate_size",
+    norm_eps="rms_norm_eps",
+    tie_output="tie_word_embeddings",
+)
 BLOCK = {
     "self_residual.norm": "input_layernorm",
     "self_attention.query": "self_attn.q_proj",
@@ -65,9 +66,7 @@ BLOCK = {
 def config_with(stored: Stored, **particular: Any) -> ModelConfig:
     shared = {"encoder_layers": 0, "dropout": 0, "norm": "rms", "norm_placement": "pre", "scale_embeddings": False}
     shared |= {"ff_bias": False, "activation": GATED[activation("hidden_act", stored["hidden_act"])]}
-    return make_config(
-        **{ours: stored[theirs] for ours, theirs in SETTINGS.items()} | shared | _rotary(stored) | particular
-    )
+    return make_config(**SETTINGS.read(stored) | shared | _rotary(stored) | particular)
 
 
 def config(stored: Stored) -> ModelConfig:
@@ -111,7 +110,7 @@ def stored_with(config: ModelConfig, architecture: str, **particular: Any) -> di
             "factor": config.rotary_stretch,
             "original_max_position_embeddings": length,
         } | factors
-    settings = {theirs: getattr(config, ours) for ours, theirs in SETTINGS.items()}
+    settings = SETTINGS.write(config)
     settings |= {"hidden_act": activation_name(ungated(config.activation)), "rope_parameters": rotary}
     return settings | {"architectures": [architecture]} | particular
 

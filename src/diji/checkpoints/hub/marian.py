@@ -33,9 +33,8 @@ def stored(config: ModelConfig) -> dict[str, Any]:
 
 def has_tokenizer(files: ModelFiles) -> bool:
     """diji exports its own tokenizer in this form, whatever the model's family."""
-    return files.json("tokenizer_config.json").get("tokenizer_class") == TOKENIZER_CLASS or bool(
-        files.json(CONFIG).get("model_type") == "marian"
-    )
+    stated = files.json("tokenizer_config.json").get("tokenizer_class")
+    return stated == TOKENIZER_CLASS or files.json(CONFIG).get("model_type") == "marian"
 
 
 def tokenizer(files: ModelFiles) -> Tokenizer:

@@ -7,12 +7,14 @@ import tokenizers
 from tokenizers import models, pre_tokenizers
 
 from diji.checkpoints.files import ModelFiles
+from diji.checkpoints.hub import common
 from diji.checkpoints.hub.family import (
     GATED,
     OUTPUT,
     SOURCE_EMBEDDING,
     TARGET_EMBEDDING,
     Family,
+    SettingNames,
     Stored,
     activation,
     activation_name,
@@ -41,19 +43,19 @@ DEFAULTS = {
     "decoder_start_token_id": 0,
     "eos_token_id": 1,
 }
-SETTINGS = {
-    "vocab_size": "vocab_size",
-    "d_model": "d_model",
-    "encoder_layers": "num_layers",
-    "dropout": "dropout_rate",
-    "heads": "num_heads",
-    "d_k": "d_kv",
-    "d_ff": "d_ff",
-    "norm_eps": "layer_norm_epsilon",
-    "relative_buckets": "relative_attention_num_buckets",
-    "relative_reach": "relative_attention_max_distance",
-    "tie_output": "tie_word_embeddings",
-}
+SETTINGS = SettingNames(
+    vocab_size="vocab_size",
+    d_model="d_model",
+    encoder_layers="num_layers",
+    dropout="dropout_rate",
+    heads="num_heads",
+    d_k="d_kv",
+    d_ff="d_ff",
+    norm_eps="layer_norm_epsilon",
+    relative_buckets="relative_attention_num_buckets",
+    relative_reach="relative_attention_max_distance",
+    tie_output="tie_word_embeddings",
+)
 
 
 def config(stored: Stored) -> ModelConfig:
@@ -61,7 +63,7 @@ def config(stored: Stored) -> ModelConfig:
     function = activation("feed_forward_proj", stored.get("dense_act_fn", named.removeprefix("gated-")))
     scaled = stored.get("scale_decoder_outputs", stored["tie_word_embeddings"])
     return make_config(
-        **{ours: stored[theirs] for ours, theirs in SETTINGS.items()},
+        **SETTINGS.read(stored),
         decoder_layers=stored.get("num_decoder_layers", stored["num_layers"]),
         attention_scale=1,
         activation=GATED[function] if _is_gated(stored) else function,
@@ -77,7 +79,7 @@ def config(stored: Stored) -> ModelConfig:
 def stored(config: ModelConfig) -> dict[str, Any]:
     function = ungated(config.activation)
     named = "gelu_python" if function == "gelu" else activation_name(function)  # "gated-gelu" means the tanh form
-    settings = {theirs: getattr(config, ours) for ours, theirs in SETTINGS.items()}
+    settings = SETTINGS.write(config)
     settings["feed_forward_proj"] = named if function == config.activation else f"gated-{named}"
     return settings | {"num_decoder_layers": config.decoder_layers, "architectures": ["T5ForConditionalGeneration"]}
 
@@ -94,11 +96,11 @@ def names(config: ModelConfig) -> dict[str, str]:
     for stack, (layers, sublayers) in stacks.items():
         found[f"{stack}.final_norm"] = f"{stack}.final_layer_norm"
         found[f"{stack}.relative_bias.table"] = f"{stack}.block.0.layer.0.SelfAttention.relative_attention_bias"
-        for layer in range(layers):
-            for index, (sublayer, residual, their_sublayer, parts) in enumerate(sublayers):
-                ours, theirs = f"{stack}.blocks.{layer}", f"{stack}.block.{layer}.layer.{index}"
-                found[f"{ours}.{residual}.norm"] = f"{theirs}.layer_norm"
-                found |= {f"{ours}.{sublayer}.{a}": f"{theirs}.{their_sublayer}.{b}" for a, b in parts.items()}
+        block = {}
+        for index, (sublayer, residual, their_sublayer, parts) in enumerate(sublayers):
+            block[f"{residual}.norm"] = f"layer.{index}.layer_norm"
+            block |= {f"{sublayer}.{a}": f"layer.{index}.{their_sublayer}.{b}" for a, b in parts.items()}
+        found |= common.layer_names(stack, f"{stack}.block", layers, block)
     return found
 
 
