@@ -2,16 +2,20 @@ import gzip
 import json
 import os
 import pty
+import shlex
 import signal
 import subprocess
 import sys
+from importlib import metadata
 from subprocess import PIPE
 
 import numpy as np
 import pytest
+import typer
 from hub import ENGLISH
 
 import diji
+from diji.cli import app
 from diji.tasks.documents import translate_document
 from diji.tasks.requests import FLAGS
 
@@ -110,7 +114,10 @@ def test_evaluate_equals_the_sacrebleu_command(run, tmp_path):
         ("translate MODEL hello --to fr -o two", "writes only de"),
         ("translate MODEL hello --beam 0 -o out.gz", "beam=0"),
         ("translate MODEL hello --beam wide", "--beam"),
-        ("translate MODEL hello --baem 2", "--baem"),
+        ("translate MODEL hello --baem 2", "`diji translate --help`, and put --"),
+        ("transalte MODEL hello", "'translate'? See `diji --help`\n"),
+        ("embed nobody/nothing -i two -o no/folder", "no folder no"),
+        ("inspect nobody/nothing hello -o .", "no ordinary file"),
         ("translate ./no/such/folder hello", "no folder"),
         ("translate nobody/nothing hello", "cannot download"),
         ("translate . hello", "has no config.json"),
@@ -124,6 +131,22 @@ def test_a_mistake_is_one_line_and_status_2_and_harms_no_file(run, arguments, ca
     status, out, err = run(*arguments.split())
     assert (status, out, err.count("\n")) == (2, "", 1) and cause in err
     assert (tmp_path / "two").read_text() == "a\nb\n" and len(list(tmp_path.iterdir())) == 2
+
+
+def test_help_and_the_version(run):
+    assert "translate" in run()[1] and "Example" in run("serve", "-h")[1]
+    assert run("--version") == (0, f"diji {metadata.version('diji')}\n", "")
+
+
+def test_help_imports_nothing_heavy():
+    script = "import sys, diji.cli; print(*{'numpy', 'pydantic', 'huggingface_hub', 'torch'} & set(sys.modules))"
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True, check=True).stdout.split() == []
+
+
+@pytest.mark.parametrize(("name", "command"), typer.main.get_command(app).commands.items())
+def test_each_command_has_an_example_that_it_accepts(name, command):
+    label, program, named, *arguments = shlex.split(command.epilog)
+    assert (label, program, named) == ("Example:", "diji", name) and command.make_context(name, arguments).params
 
 
 def test_a_program_can_converse_over_pipes(start, model):

@@ -217,4 +217,4 @@ def test_a_missing_extra_is_one_line_and_help_does_not_need_it():
         for word in ("--help", "model")
     )
     assert (helped.returncode, refused.returncode) == (0, 2)
-    assert refused.stderr == "diji: serving needs more packages: in diji's folder, run `pip install '.[serve]'`\n"
+    assert refused.stderr.count("\n") == 1 and "serve extra: run `pip install fastapi" in refused.stderr

@@ -1,6 +1,7 @@
 """The commands for encoders."""
 
 from dataclasses import asdict
+from itertools import chain
 from pathlib import Path
 from typing import Annotated
 
@@ -29,23 +30,13 @@ def embed(
     import numpy as np
 
     from diji.cli.report import with_progress
-    from diji.storage import replacing
+    from diji.storage import replacing_output
 
     check_different(input_file := unless_dash(input_file), output_file)
-    if not unless_dash(output_file) or (output_file.exists() and not output_file.is_file()):
-        raise diji.DijiError(f"{output_file} is no ordinary file: give -o a file's name, such as vectors.npy")
     batches, total = lines_of(None, input_file, encoding)
-    try:
-        with (
-            replacing(output_file.resolve()) as draft,
-            draft.open("wb") as file,
-        ):  # which finds a bad path before any work
-            loaded = diji.load(model, device=device, precision=precision, threads=threads)
-            np.save(
-                file, loaded.embed(with_progress((line for batch in batches for line in batch), total, "Embedding"))
-            )
-    except OSError as error:
-        raise diji.DijiError(f"cannot write {output_file}: {error.strerror}") from None
+    with replacing_output(output_file) as draft, draft.open("wb") as file:
+        loaded = diji.load(model, device=device, precision=precision, threads=threads)
+        np.save(file, loaded.embed(with_progress(chain.from_iterable(batches), total, "Embedding")))
 
 
 @app.command(epilog='Example: diji classify distilbert/distilbert-base-uncased-finetuned-sst-2-english "A fine film."')
@@ -69,10 +60,8 @@ def classify(
     for batch in batches:
         for result in loaded.classifications(batch, first=done + 1):
             done += 1
-            line = (
-                as_json_line(asdict(result)) if as_json else f"{result.label}\t{result.probabilities[result.label]:.4f}"
-            )
-            print(line, flush=not input_file)
+            likeliest = f"{result.label}\t{result.probabilities[result.label]:.4f}"
+            print(as_json_line(asdict(result)) if as_json else likeliest, flush=not input_file)
 
 
 @app.command(epilog='Example: diji fill google-bert/bert-base-uncased "Paris is the [MASK] of France."')
@@ -90,9 +79,7 @@ def fill(
 
     masks = diji.load(model, device=device, precision=precision, threads=threads).fill(text, count)
     if as_json:
-        print(
-            *(as_json_line({"candidates": list(map(asdict, candidates))}) for candidates in masks), sep="\n", flush=True
-        )
+        shown = "\n".join(as_json_line({"candidates": list(map(asdict, candidates))}) for candidates in masks)
     else:
-        tables = ("\n".join(f"{one.text}\t{one.probability:.4f}" for one in candidates) for candidates in masks)
-        print(*tables, sep="\n\n", flush=True)
+        shown = "\n\n".join("\n".join(f"{one.text}\t{one.probability:.4f}" for one in mask) for mask in masks)
+    print(shown, flush=True)

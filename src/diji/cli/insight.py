@@ -44,10 +44,10 @@ def inspect(
     precision: options.Precision = "float32",
 ) -> None:
     """Write a page that shows a model at work: attention, positions, activations, next tokens and the beam."""
-    from diji.insight.inspection import check_page_path
+    from diji.storage import replacing_output
 
-    check_page_path(output_file)
-    loaded = diji.load(model, device=device, precision=precision, threads=threads)
     search = {"beam": beam, "length_penalty": length_penalty, "max_new_tokens": max_new_tokens}
-    diji.inspect(loaded, text, source, target, prefix=prefix, **search).save(output_file)
+    with replacing_output(output_file) as draft:
+        loaded = diji.load(model, device=device, precision=precision, threads=threads)
+        draft.write_text(diji.inspect(loaded, text, source, target, prefix=prefix, **search).html(), encoding="utf-8")
     log.info("wrote %s: open it in a browser", output_file)

@@ -51,7 +51,7 @@ def serve(
 ) -> None:
     """Serve models over HTTP, with LibreTranslate's and OpenAI's APIs and a translation page."""
     if not all(map(find_spec, EXTRA)):
-        raise DijiError("serving needs more packages: in diji's folder, run `pip install '.[serve]'`")
+        raise DijiError(f"serving needs diji's serve extra: run `pip install {' '.join(EXTRA)}`")
     from diji.server.directions import read_pair
     from diji.server.listening import listen, run
 

@@ -1,58 +1,78 @@
-"""The two ways that `translate` works: through lines as they come, or on a whole document."""
+"""`translate`."""
 
-from collections.abc import Callable
-from contextlib import closing
-from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
-from diji.cli.inputs import lines_of
-from diji.cli.report import as_json_line, fields_of, formatted, with_notices, with_progress
+from typer import Option, Typer
+
+import diji
+from diji.cli import options
+from diji.cli.inputs import STANDARD_INPUT, check_different, check_exist, check_one_input, unless_dash
 from diji.errors import DijiError
-from diji.tasks.documents import translate_document
-from diji.tasks.requests import check_text
-from diji.tasks.translate import Translator
-from diji.text.formats import format_of
-from diji.text.lines import read_document, write_lines
-from diji.text.markup import text_of
+
+if TYPE_CHECKING:
+    from diji.tasks.translate import Translator
+
+app = Typer()
 
 
-@dataclass(frozen=True)
-class Job:
-    text: str | None
-    input_file: Path | None
-    output_file: Path | None
-    encoding: str
-    as_json: bool
-    load: Callable[[], Translator]
-    """Is called once the files are known to be usable."""
+@app.command(epilog='Example: diji translate google-t5/t5-small "Thank you." --from en --to de')
+def translate(
+    model: options.Model,
+    text: options.Text = None,
+    input_file: options.Input = None,
+    output_file: Annotated[Path | None, Option("--output", "-o", help="Write this file.")] = None,
+    source: options.Source = None,
+    target: options.Target = None,
+    format: options.Format = None,
+    glossary: options.Glossary = None,
+    prefix: options.Prefix = None,
+    no_split: Annotated[bool, Option("--no-split", help="Take each line as one sentence, as for a test set.")] = False,
+    plain: options.Plain = False,
+    as_json: options.Json = False,
+    encoding: options.Encoding = "utf-8",
+    beam: options.Beam = None,
+    n_best: options.NBest = None,
+    length_penalty: options.LengthPenalty = None,
+    min_new_tokens: options.MinNewTokens = None,
+    max_new_tokens: options.MaxNewTokens = None,
+    no_repeat_ngram_size: options.NoRepeat = None,
+    device: options.Device = "auto",
+    threads: options.Threads = None,
+    precision: options.Precision = "auto",
+) -> None:
+    """Translate text, one output line for each input line; or an HTML, Markdown, SRT or PO document."""
+    from diji.cli.job import Job
+    from diji.cli.report import check_n_best
+    from diji.text.formats import format_of
 
-    def translate_lines(self) -> None:
-        batches, total = lines_of(self.text, self.input_file, self.encoding)
-        with write_lines(self.output_file) as file:
-            translator = self.load()
-            with closing(output for batch in batches for output in translator.stream(batch)) as outputs:
-                shown = outputs if self.text is not None or file.isatty() else with_progress(outputs, total)
-                for output in with_notices(shown):
-                    print(formatted(output, self.as_json), file=file, flush=not self.input_file or not self.output_file)
+    check_one_input(text, input_file)
+    check_n_best(n_best, as_json)
+    input_file, output_file = unless_dash(input_file), unless_dash(output_file)
+    check_different(input_file or (STANDARD_INPUT if text is None else None), output_file)
+    check_different(glossary, output_file, "glossary")
+    check_exist(glossary)
 
-    def translate_document(self, format: str) -> None:
-        """JSON takes the document's place, unless the output's name asks for a document: then both are written."""
-        if self.text is None:
-            source = read_document(self.input_file, self.encoding)
-        else:
-            source = check_text(self.text).removesuffix("\n") + "\n"
-        writes_document = not self.as_json or format_of(self.output_file) != "text"
-        with write_lines(self.output_file) as file:
-            translator = self.load()
-            try:
-                translated = translate_document(translator, source, format, with_progress)
-            except DijiError as error:
-                raise DijiError(f"{self.input_file or 'the input'}, {error}") from None
-            if writes_document:
-                file.buffer.write(translated.text.encode())  # with its own line ends, on any system
-                file.flush()
-            outputs, lines = (output for _, output in translated.segments), (one.line for one, _ in translated.segments)
-            for output, (segment, _) in zip(with_notices(outputs, lines), translated.segments, strict=True):
-                if self.as_json:
-                    fields = {"line": segment.line, "source": text_of(segment.pieces), **fields_of(output)}
-                    print(as_json_line(fields), file=None if writes_document else file)
+    def load() -> "Translator":
+        return diji.load(model, device=device, precision=precision, threads=threads).translator(
+            source,
+            target,
+            split=not no_split,
+            plain=plain,
+            prefix=prefix,
+            glossary=glossary,
+            beam=beam,
+            n_best=n_best,
+            length_penalty=length_penalty,
+            min_new_tokens=min_new_tokens,
+            max_new_tokens=max_new_tokens,
+            no_repeat_ngram_size=no_repeat_ngram_size,
+        )
+
+    job, chosen = Job(text, input_file, output_file, encoding, as_json, load), format or format_of(input_file)
+    if chosen == "text":
+        job.translate_lines()
+    elif plain:
+        raise DijiError(f"--plain would not keep the markup of {chosen}: leave it out, or add --format text")
+    else:
+        job.translate_document(chosen)

@@ -4,12 +4,11 @@ import html
 from dataclasses import dataclass
 from pathlib import Path
 
-from diji.errors import DijiError
 from diji.insight.spelling import Token
 from diji.insight.tree import Branch
 from diji.models.config import ModelConfig
 from diji.search.decoder import Floats
-from diji.storage import replacing
+from diji.storage import replacing_output
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -52,12 +51,8 @@ class Inspection:
         return page(self)
 
     def save(self, path: str | Path) -> None:
-        check_page_path(path := Path(path))
-        try:
-            with replacing(path.resolve()) as draft:
-                draft.write_text(self.html(), encoding="utf-8")
-        except OSError as error:
-            raise DijiError(f"cannot write {path}: {error.strerror}") from None
+        with replacing_output(Path(path)) as draft:
+            draft.write_text(self.html(), encoding="utf-8")
 
     def __repr__(self) -> str:
         return f"<Inspection of {self.name} on {len(self.source)} source and {len(self.target)} target tokens>"
@@ -66,10 +61,3 @@ class Inspection:
         """In a frame of its own, so that it shares no names or styles with the notebook or another inspection."""
         style, content = "width: 100%; height: 52rem; border: 0", html.escape(self.html())
         return f'<iframe title="diji inspect" sandbox="allow-scripts" style="{style}" srcdoc="{content}"></iframe>'
-
-
-def check_page_path(path: Path) -> None:
-    if path == Path("-") or (path.exists() and not path.is_file()):
-        raise DijiError(f"{path} is no ordinary file: give a file's name, such as page.html")
-    if not path.parent.is_dir():
-        raise DijiError(f"cannot write {path}: there is no folder {path.parent}, so make it first")
