@@ -8,7 +8,7 @@ from collections import OrderedDict
 from collections.abc import Generator, Hashable, Sequence
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
-from typing import Any, Generic, TypeVar
+from typing import Any, TypeVar
 
 from diji.search.scheduler import Result, Scheduler
 from diji.search.settings import Hypothesis, Request
@@ -47,11 +47,12 @@ class _Search:
         self.request, self.users, self.size = request, 0, len(request.source) + 16
 
 
-class Run(Generic[Outcome]):
-    """A plan that has made its first requests. Cancelling `future` frees its place in the search."""
+class Run(Future[Outcome]):
+    """A plan that has made its first requests. Cancelling it frees its place in the search."""
 
     def __init__(self, plan: Plan[Outcome]) -> None:
-        self.plan, self.future = plan, Future[Outcome]()
+        super().__init__()
+        self.plan = plan
         self.searches: list[_Search] = []
         self.waiting = 0
         self.requests = self.advance(None)
@@ -61,7 +62,7 @@ class Run(Generic[Outcome]):
             return self.plan.send(answers)
         except StopIteration as end:
             with suppress(InvalidStateError):  # cancelled meanwhile
-                self.future.set_result(end.value)
+                self.set_result(end.value)
             return []
 
 
@@ -75,7 +76,7 @@ class Runner:
 
     def start(self, runs: Sequence[Run[Any]]) -> None:
         for run in runs:
-            run.future.add_done_callback(lambda _, run=run: self._let_go(run))  # type: ignore[misc]
+            run.add_done_callback(self._let_go)  # type: ignore[arg-type]
         self._submit(runs, urgent=False)
 
     def _submit(self, runs: Sequence[Run[Any]], urgent: bool) -> None:
@@ -83,7 +84,7 @@ class Runner:
         with self._lock:
             waits = []
             for run in runs:
-                if not run.future.done():
+                if not run.done():
                     run.searches, run.waiting = [self._search(one, new) for one in run.requests], len(run.requests)
                     waits += [(run, search) for search in run.searches]
             for search, result in zip(new, self.scheduler.submit([one.request for one in new], urgent), strict=True):
@@ -110,11 +111,11 @@ class Runner:
     def _arrive(self, run: Run[Any]) -> None:
         with self._lock:
             run.waiting -= 1
-            if run.waiting or run.future.done():
+            if run.waiting or run.done():
                 return
             searches = run.searches
         if any(search.result.cancelled() for search in searches):  # by the scheduler, at exit
-            run.future.cancel()
+            run.cancel()
             return
         try:
             run.requests = run.advance([search.result.result() for search in searches])
@@ -123,7 +124,7 @@ class Runner:
                 self._submit([run], urgent=True)
         except BaseException as error:
             with suppress(InvalidStateError):
-                run.future.set_exception(error)
+                run.set_exception(error)
 
     def _let_go(self, run: Run[Any]) -> None:
         with self._lock:

@@ -113,7 +113,7 @@ class Translator:
         plans = (text.translation([next(sources) for _ in text.parts]) for text in texts)
         runs = [_named(number, Run, plan) for (number, _), plan in zip(group, plans, strict=True)]
         runner.start(runs)
-        return [run.future for run in runs]
+        return list(runs)
 
     def _prepared(self, pieces: Marked) -> PlainText | GuardedText:
         typed = None
