@@ -15,9 +15,8 @@ from diji.insight.tree import branches, searched
 from diji.models.config import ModelConfig
 from diji.search.decoder import Floats
 from diji.search.settings import Request
-from diji.tasks import generate
-from diji.tasks.encoders import MASKS, log_softmax
-from diji.tasks.likelihood import mask_token
+from diji.tasks import encoders, generate
+from diji.tasks.encoders import MASKS
 from diji.tasks.model import Model, load
 from diji.tasks.requests import check_ids, check_text, encode, make_request
 from diji.tasks.translate import DEFAULTS
@@ -69,7 +68,7 @@ def inspect(
     elif search:
         raise DijiError(f"{checkpoint.files.name} writes no text: leave out {', '.join(search)}")
     else:
-        source_ids, prompt, new, tree = _with_masks(checkpoint, text), [], [], []
+        source_ids, prompt, new, tree = _read_by_encoder(checkpoint, text), [], [], []
     written = writer.spell(prompt + new)
     _check_size(config, len(source_ids), len(written[:-1]))
 
@@ -123,13 +122,11 @@ def _request(
     return replace(request, settings=request.settings.model_copy(update={"n_best": beam}), limit=limit)
 
 
-def _with_masks(checkpoint: Checkpoint, text: str) -> list[int]:
-    """An encoder's tokens. For a model that fills masks, they are masks, as in `diji fill`."""
-    framing, parts, between = checkpoint.prompts.plain, [text], []
-    if checkpoint.config.task == "fill" and any(spelling in text for spelling in MASKS):
-        parts, between = [part.rstrip(" ") for part in text.replace(*MASKS).split(MASKS[1])], [mask_token(checkpoint)]
-    first, *others = checkpoint.tokenizer.encode(parts)
-    ids = [*framing.before, *first, *(number for part in others for number in between + part), *framing.after]
+def _read_by_encoder(checkpoint: Checkpoint, text: str) -> list[int]:
+    if checkpoint.config.task == "fill" and any(one in text for one in MASKS):
+        ids = encoders.with_masks(checkpoint, text)
+    else:
+        [ids] = encode(checkpoint, [checkpoint.prompts.plain], [text])
     check_ids(checkpoint, ids := ids or [checkpoint.start_token])
     return ids
 
@@ -145,8 +142,7 @@ def _check_size(config: ModelConfig, source: int, target: int) -> None:
 
 
 def _probabilities(config: ModelConfig, logits: Floats) -> Floats:
-    logits = logits[: {"classify": 1, "embed": 0}.get(config.task)]
-    return np.exp(log_softmax(logits) if config.exclusive_labels else -np.logaddexp(0, -logits))
+    return encoders.probabilities(config, logits[: {"classify": 1, "embed": 0}.get(config.task)])
 
 
 def _best(probabilities: Floats) -> list[int]:

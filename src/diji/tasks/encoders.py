@@ -10,6 +10,7 @@ import numpy as np
 from diji.checkpoints.checkpoint import Checkpoint
 from diji.engines.base import Engine
 from diji.errors import DijiError
+from diji.models.config import ModelConfig
 from diji.search.decoder import Floats
 from diji.tasks.bulk import grouped, on_lanes
 from diji.tasks.likelihood import mask_token
@@ -69,7 +70,7 @@ def classify(checkpoint: Checkpoint, engine: Engine, texts: Iterable[str], first
 
     def run(sequences: list[list[int]], cut: list[bool]) -> list[Classification]:
         logits = np.stack([rows[0] for rows in engine.score(sequences, None)])
-        chances = np.exp(log_softmax(logits) if config.exclusive_labels else -np.logaddexp(0, -logits))
+        chances = probabilities(config, logits)
         ranked = (
             dict(sorted(zip(config.labels, row, strict=True), key=lambda item: -item[1])) for row in chances.tolist()
         )
@@ -80,19 +81,11 @@ def classify(checkpoint: Checkpoint, engine: Engine, texts: Iterable[str], first
 
 
 def fill(checkpoint: Checkpoint, engine: Engine, text: str, count: int) -> list[list[Candidate]]:
-    tokenizer, framing = checkpoint.tokenizer, checkpoint.prompts.plain
-    mask_id, mask = mask_token(checkpoint), checkpoint.special_tokens["mask_token"]
-    if not isinstance(tokenizer, JsonTokenizer):
-        raise DijiError(f"{checkpoint.files.name} has no tokenizer.json, which filling needs: use another model")
+    tokenizer, mask_id = checkpoint.tokenizer, mask_token(checkpoint)
     if count < 1:
         raise DijiError(f"{count} candidates are too few: ask for at least 1")
-    parts = [check_text(text)]
-    for spelling in {mask, *MASKS}:
-        parts = [piece for part in parts for piece in part.split(spelling)]
-    if len(parts) < 2:
-        raise DijiError(f"the text has no mask: put {mask} where a word is missing")
-    marking = tokenizer.marking
-    tokens = [*framing.before, *marking.encode(marking.swapped(mask).join(parts)), *framing.after]
+    if mask_id not in (tokens := with_masks(checkpoint, check_text(text))):
+        raise DijiError(f"the text has no mask: put {checkpoint.special_tokens['mask_token']} where a word is missing")
     if len(tokens) > checkpoint.config.max_length:
         sizes = f"{len(tokens):,} tokens is over the model's limit of {checkpoint.config.max_length:,}"
         raise DijiError(f"a text of {sizes}: shorten it")
@@ -105,6 +98,22 @@ def fill(checkpoint: Checkpoint, engine: Engine, text: str, count: int) -> list[
         ]
         for row in log_softmax(logits[np.equal(tokens, mask_id)])
     ]
+
+
+def with_masks(checkpoint: Checkpoint, text: str) -> list[int]:
+    """The text's tokens, with the model's mask for each spelling of one."""
+    tokenizer, framing, parts = checkpoint.tokenizer, checkpoint.prompts.plain, [text]
+    mask_token(checkpoint)  # which refuses a model that has none
+    if not isinstance(tokenizer, JsonTokenizer):
+        raise DijiError(f"{checkpoint.files.name} has no tokenizer.json, which filling needs: use another model")
+    mask, marking = checkpoint.special_tokens["mask_token"], tokenizer.marking
+    for spelling in {mask, *MASKS}:
+        parts = [piece for part in parts for piece in part.split(spelling)]
+    return [*framing.before, *marking.encode(marking.swapped(mask).join(parts)), *framing.after]
+
+
+def probabilities(config: ModelConfig, logits: Floats) -> Floats:
+    return np.exp(log_softmax(logits) if config.exclusive_labels else -np.logaddexp(0, -logits))
 
 
 def log_softmax(logits: Floats) -> Floats:
