@@ -9,6 +9,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from diji.checkpoints.checkpoint import Checkpoint
 from diji.checkpoints.prompts import Framing
 from diji.errors import DijiError
 from diji.search.decoder import Ints
@@ -37,6 +38,17 @@ class Frames:
     @property
     def most_added(self) -> int:
         return max(len(self.before + self.after), len(self.forced) + 1)
+
+    def batch(self, source: Packed, target: Packed) -> Batch:
+        """Teacher forcing: the decoder reads the target, one token late. Forced tokens are given, not predicted."""
+        read = source.between(self.before, self.after), target.between((self.start, *self.forced), ())
+        return Batch(read, target.between((IGNORED,) * len(self.forced), (self.end,)).tokens)
+
+    @classmethod
+    def of(cls, checkpoint: Checkpoint) -> "Frames":
+        framing, search = checkpoint.prompts.plain, checkpoint.search_defaults
+        forced = framing.forced or tuple(search.get("forced_tokens", ()))
+        return cls(framing.before, framing.after, checkpoint.start_token, forced, search["end_tokens"][0])
 
 
 class Batches(ABC):
@@ -84,13 +96,10 @@ class TranslationBatches(Batches):
         return self.pairs.lengths[indexes, 1] + 1
 
     def _batch(self, indexes: Ints, random: np.random.Generator) -> Batch:
-        frames, sides, chance = self.frames, _sides(self.pairs, indexes), self.recipe.subword_dropout
+        sides, chance = _sides(self.pairs, indexes), self.recipe.subword_dropout
         if self.halves is not None:
             sides = [side.subdivided(self.halves, random.random(len(side.tokens)) < chance) for side in sides]
-        source, target = sides
-        # Teacher forcing: the decoder reads the target, one token late. Forced tokens are given, not predicted.
-        read = source.between(frames.before, frames.after), target.between((frames.start, *frames.forced), ())
-        return Batch(read, target.between((IGNORED,) * len(frames.forced), (frames.end,)).tokens)
+        return self.frames.batch(*sides)
 
 
 class ReplyBatches(Batches):

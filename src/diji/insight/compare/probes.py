@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from diji.insight.compare.forcing import Forcing
+from diji.insight.compare.forcing import forced_batch, forced_tensors
 from diji.insight.compare.matching import configured
 from diji.models.build import Network
 from diji.models.config import ModelConfig
@@ -17,12 +17,13 @@ from diji.training import plan
 from diji.training.hardware import Hardware
 from diji.training.preparation import new_module
 from diji.training.progress import learning_rate
+from diji.training.sampling import Frames
 from diji.training.trainer import Order, training
 
 MARK, FIRST_WORD, VOCABULARY = 3, 4, 16
 WORDS = np.arange(FIRST_WORD, VOCABULARY)
 WIDTH, STEPS, BATCH, TESTS, LONGEST = 32, 400, 32, 200, 160
-_FORCING = Forcing(START, END, (), (END,))
+_FRAMES = Frames((), (END,), START, (), END)
 _SIZES = {"heads", "decoder_heads", "kv_heads", "d_k", "d_ff", "decoder_d_ff", "rotary_width"}
 """Settings that suit the full model's width only."""
 
@@ -67,7 +68,7 @@ def run_probe(probe: Probe, config: ModelConfig, seed: int, hardware: Hardware) 
     plain = replace(hardware, device="cpu", threads=1, product_type=torch.float32)  # enough for so small a model
     with training(module, recipe, plain, LONGEST) as trainer:
         for step in range(STEPS):
-            batch = _FORCING.batch(*probe.examples(BATCH, probe.levels[step % len(probe.levels)], random))
+            batch = forced_batch(_FRAMES, *probe.examples(BATCH, probe.levels[step % len(probe.levels)], random))
             trainer.step(Order(step + 1, batch, learning_rate(recipe, step + 1, step / STEPS), trainer.shares))
         return [_accuracy(module.eval(), probe.examples(TESTS, level, random)) for level in probe.levels]
 
@@ -75,5 +76,5 @@ def run_probe(probe: Probe, config: ModelConfig, seed: int, hardware: Hardware) 
 @torch.no_grad()
 def _accuracy(module: Network, examples: Examples) -> float:
     """If each right token is the likeliest after those before it, greedy search would write them all."""
-    source, target, labels = _FORCING.tensors(*examples)
+    source, target, labels = forced_tensors(_FRAMES, *examples)
     return int((module(source, target).argmax(dim=-1) == labels).all(dim=1).sum()) / len(labels)

@@ -12,7 +12,7 @@ import torch
 
 from diji.checkpoints.checkpoint import Checkpoint
 from diji.insight.compare.exam import Exam
-from diji.insight.compare.forcing import Forcing
+from diji.insight.compare.forcing import forced_batch, forced_tensors
 from diji.insight.compare.gradients import gradient_by_distance
 from diji.insight.compare.units import idle_units
 from diji.tasks.model import Model, load
@@ -20,6 +20,7 @@ from diji.training.batches import Part
 from diji.training.eager import EagerLearner
 from diji.training.hardware import Hardware
 from diji.training.preparation import SPECIAL_TOKENS, new_module
+from diji.training.sampling import Frames
 from diji.training.settings import make_recipe
 from diji.training.trainer import training
 
@@ -61,10 +62,10 @@ class Trained:
         }
 
     def insides(self) -> dict[str, Any]:
-        module, forcing = self._checkpoint.load_module().eval(), self._forcing
+        module, frames = self._checkpoint.load_module().eval(), Frames.of(self._checkpoint)
         sources, targets = self._tokens(UNIT_PAIRS)
-        alone = (forcing.tensors([source], [target]) for source, target in zip(sources, targets, strict=True))
-        long = forcing.tensors(self._run_together(sources), self._run_together(targets))
+        alone = (forced_tensors(frames, [source], [target]) for source, target in zip(sources, targets, strict=True))
+        long = forced_tensors(frames, self._run_together(sources), self._run_together(targets))
         long[1:] = [tokens[:, :-1] for tokens in long[1:]]  # the text is cut off, so the end token would not be next
         untrained = new_module(module.config, self.seed).eval()
         return {
@@ -82,12 +83,6 @@ class Trained:
     @cached_property
     def _model(self) -> Model:
         return self._load("auto")
-
-    @cached_property
-    def _forcing(self) -> Forcing:
-        checkpoint, framing = self._checkpoint, self._checkpoint.prompts.plain
-        end = checkpoint.search_defaults["end_tokens"][0]
-        return Forcing(checkpoint.start_token, end, framing.before, framing.after)
 
     def _load(self, precision: str) -> Model:
         return load(self.path, device=self.hardware.device, precision=precision, threads=self.hardware.threads)
@@ -111,7 +106,7 @@ class Trained:
 
     def _gradient_speed(self) -> float:
         """The forward and backward passes, without the optimiser."""
-        recipe, batch = make_recipe(), self._forcing.batch(*self._tokens(TIMED_PAIRS))
+        recipe, batch = make_recipe(), forced_batch(Frames.of(self._checkpoint), *self._tokens(TIMED_PAIRS))
         module = self._checkpoint.load_module().to(self.hardware.device).requires_grad_()
         learner = EagerLearner(module, recipe.label_smoothing, torch.float32)
         parts = [Part(part, self.seed) for part in batch.split(recipe.part_tokens, 1)]

@@ -46,11 +46,9 @@ class Translation(PairTask):
         return tokenised_pairs(self.survey.kept(), reading.tokenizer, reading.framing.prefix, reading.target_tokenizer)
 
     def batches(self, checkpoint: Checkpoint, tokens: TokenPairs, recipe: Recipe) -> Batches:
-        framing, search, tokenizer = checkpoint.prompts.plain, checkpoint.search_defaults, checkpoint.tokenizer
-        forced = framing.forced or tuple(search.get("forced_tokens", ()))
-        frames = Frames(framing.before, framing.after, checkpoint.start_token, forced, search["end_tokens"][0])
+        tokenizer = checkpoint.tokenizer
         halves = tokenizer.halves() if recipe.subword_dropout and isinstance(tokenizer, SubwordTokenizer) else None
-        return TranslationBatches(tokens, frames, recipe, halves)
+        return TranslationBatches(tokens, Frames.of(checkpoint), recipe, halves)
 
     def validate(self, model: Model) -> Report:
         valid, texts = self.survey.valid, list[str]()
