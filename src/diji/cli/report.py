@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 from diji.errors import DijiError
 from diji.tasks.requests import FLAGS, Output
+from diji.text.listing import listing
 
 log = logging.getLogger(__name__)
 LINES_NAMED = 5
@@ -64,5 +65,4 @@ def with_notices(outputs: Iterable[Output], numbers: Iterable[int] | None = None
                 lines[flag].append(str(line))
         yield output
     for flag, count in counts.items():
-        more = f" and {count - LINES_NAMED} more" if count > LINES_NAMED else ""
-        log.warning("line%s %s%s: %s", "s" * (count > 1), ", ".join(lines[flag]), more, FLAGS[flag])
+        log.warning("%s: %s", listing("line", lines[flag], count - len(lines[flag])), FLAGS[flag])

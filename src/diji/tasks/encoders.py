@@ -15,6 +15,7 @@ from diji.search.decoder import Floats
 from diji.tasks.bulk import grouped, on_lanes
 from diji.tasks.likelihood import mask_token
 from diji.tasks.requests import check_ids, check_text, many
+from diji.text.listing import listing
 from diji.text.tokenizers import JsonTokenizer
 
 log = logging.getLogger(__name__)
@@ -158,6 +159,5 @@ def _each_group(
         seen, too_long = seen + len(cut), too_long + sum(cut)
         yield result
     if too_long:
-        more = f" and {too_long - len(named):,} more" * (too_long > len(named))
-        which = f"text{'s' * (too_long > 1)} {', '.join(named)}{more}"
+        which = listing("text", named, too_long - len(named))
         log.warning("%s: the model reads only %d tokens, so the end was left out; split long texts", which, longest)

@@ -13,8 +13,6 @@ from diji.text.records import json_records, text_field
 from diji.text.rows import SAMPLE, Row, comma_separated, tab_separated
 from diji.text.tmx import translation_units
 
-__all__ = ["SAMPLE", "Corpus", "Pair", "each_encoding", "is_json_lines", "open_corpus", "read_pairs"]
-
 log = logging.getLogger(__name__)
 
 

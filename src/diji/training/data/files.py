@@ -10,8 +10,9 @@ import regex
 
 from diji.errors import DijiError
 from diji.text.columns import Languages, Wanted
-from diji.text.corpus import SAMPLE, Corpus, Pair, open_corpus
+from diji.text.corpus import Corpus, Pair, open_corpus
 from diji.text.languages import identify
+from diji.text.rows import SAMPLE
 
 log = logging.getLogger(__name__)
 Item = TypeVar("Item")
