@@ -30,8 +30,11 @@ def bleu_tokenizer(language: str | None) -> str | None:
 
 
 def score(translations: Sequence[str], references: Sequence[str], language: str | None) -> Scores:
-    from sacrebleu import BLEU, CHRF
+    from sacrebleu import BLEU
 
-    bleu, chrf = BLEU(tokenize=bleu_tokenizer(language)), CHRF()
-    bleu_score, chrf_score = (metric.corpus_score(translations, [references]).score for metric in (bleu, chrf))
-    return Scores(bleu_score, chrf_score, str(bleu.get_signature()), str(chrf.get_signature()))
+    from diji.tasks.chrf import chrf
+
+    bleu, (chrf_score, chrf_signature) = BLEU(tokenize=bleu_tokenizer(language)), chrf(translations, references)
+    return Scores(
+        bleu.corpus_score(translations, [references]).score, chrf_score, str(bleu.get_signature()), chrf_signature
+    )
