@@ -38,6 +38,18 @@ def test_bad_sequences_are_refused(engine, source, target):
         engine.score([source], [target])
 
 
+@pytest.mark.parametrize("name", ["llama", "bert"])
+def test_surprises_are_the_logits_cross_entropy(name):
+    engine, sequences = CpuEngine(record(tiny_model(name, source_vocab_size=None)), 2), [[5, 9, 600], [7]]
+    logits = np.concatenate(engine.score(*((None, sequences) if name == "llama" else (sequences, None))))
+    labels = np.array([0, 610, logits[2].argmax(), 512])
+    expected = torch.nn.functional.cross_entropy(torch.tensor(logits), torch.tensor(labels), reduction="none")
+    np.testing.assert_allclose(engine.surprises(sequences, labels), expected, atol=1e-4)
+    for bad in (labels[:3], labels + 1, labels - 1):
+        with pytest.raises(ValueError, match="one label"):
+            engine.surprises(sequences, bad)
+
+
 def test_decoding_stops_at_the_last_position(engine):
     decoder, step = engine.decoder(1, 1), Step(np.array([0]), np.array([[5]]), np.array([1]), 1)
     decoder.admit([0], [[699]], [[5] * 19])

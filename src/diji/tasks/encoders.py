@@ -95,7 +95,7 @@ def fill(checkpoint: Checkpoint, engine: Engine, text: str, count: int) -> list[
     return [
         [
             Candidate(tokenizer.decode([token]).strip(), float(np.exp(row[token])), token)
-            for token in np.argsort(-row)[:count].tolist()
+            for token in _likeliest(row, count)
         ]
         for row in log_softmax(logits[np.equal(tokens, mask_id)])
     ]
@@ -120,6 +120,11 @@ def probabilities(config: ModelConfig, logits: Floats) -> Floats:
 def log_softmax(logits: Floats) -> Floats:
     shifted = logits - logits.max(axis=-1, keepdims=True)
     return shifted - np.log(np.exp(shifted).sum(axis=-1, keepdims=True))
+
+
+def _likeliest(row: Floats, count: int) -> list[int]:
+    chosen = np.argpartition(-row, min(count, len(row)) - 1)[:count]
+    return sorted(chosen.tolist(), key=lambda token: -row[token])
 
 
 def _to_embed(checkpoint: Checkpoint, texts: Iterable[str]) -> tuple[Iterable[str], int]:

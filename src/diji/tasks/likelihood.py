@@ -3,14 +3,15 @@
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import groupby, takewhile
-from typing import TYPE_CHECKING, NamedTuple, cast
+from itertools import chain, groupby, takewhile
+from typing import TYPE_CHECKING, NamedTuple, Protocol, cast, runtime_checkable
 
 import numpy as np
 
 from diji.checkpoints.checkpoint import Checkpoint
-from diji.engines.base import Engine
+from diji.engines.base import Engine, Sequences
 from diji.errors import DijiError
+from diji.search.decoder import Floats, Ints
 from diji.search.settings import shared_length
 from diji.tasks.bulk import grouped, on_lanes
 from diji.tasks.requests import check_ids
@@ -40,6 +41,18 @@ class Likelihood:
     tokens: int
 
 
+@runtime_checkable
+class Judge(Protocol):
+    """An engine that scores labels without writing out every logit."""
+
+    def surprises(self, sequences: Sequences, labels: Ints) -> Floats: ...
+
+
+def _surprise(logits: Floats, label: int) -> float:
+    top = logits.max()
+    return math.log(np.exp(logits - top).sum()) + float(top - logits[label])
+
+
 def likelihood(
     checkpoint: Checkpoint, engine: Engine, documents: Iterable[Document], skip_long: bool = False
 ) -> Likelihood:
@@ -48,14 +61,14 @@ def likelihood(
     def work(group: list[Example]) -> tuple[float, int]:
         sequences = [example.tokens for example in group]
         check_ids(checkpoint, [max(*example.tokens, *example.labels) for example in group])
-        scored = engine.score(None, sequences) if checkpoint.config.decoder_layers else engine.score(sequences, None)
-        total, count = 0.0, 0
-        for logits, example in zip(scored, group, strict=True):
-            for row, label in zip(logits, example.labels, strict=True):  # by rows, which stay in the cache
-                if label != IGNORED:
-                    top = row.max()
-                    total, count = total + math.log(np.exp(row - top).sum()) + float(top - row[label]), count + 1
-        return total, count
+        labels = np.concatenate([example.labels for example in group], dtype=np.int64)
+        if isinstance(engine, Judge):
+            surprises = engine.surprises(sequences, labels.clip(min=0))[labels != IGNORED]
+        else:
+            scored = engine.score(*((None, sequences) if checkpoint.config.decoder_layers else (sequences, None)))
+            rows = zip(chain.from_iterable(scored), labels, strict=True)  # one at a time, so that it stays in the cache
+            surprises = np.array([_surprise(row, label) for row, label in rows if label != IGNORED])
+        return float(surprises.sum(dtype=np.float64)), len(surprises)
 
     sums = list(
         on_lanes(

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from diji.engines.base import Sequences
 from diji.engines.cpu.kernels import tree
-from diji.engines.cpu.kernels.instructions import Run, Selection
+from diji.engines.cpu.kernels.instructions import PAGE, Run, Selection
 from diji.engines.cpu.kernels.interpreter import GROW
 from diji.engines.cpu.kernels.target import LANES
 from diji.engines.cpu.memory import address
@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 
 PREFIX_TOKENS = 256
 """Of a prompt, read at a time, so that their activations stay in the processor's cache."""
+LIKELY_TOKENS = 64
+"""A slot starts with room for an output as long as its source, up to this, so that few steps stop to add pages."""
 
 
 class CpuDecoder:
@@ -70,7 +72,6 @@ class CpuDecoder:
                 len(prefix), start.state.capacity
             ):
                 raise ValueError("a slot can take over only this engine's state, for a part of its prefix")
-            start.state.reserve(len(prefix) + self.width)
         memory = self.engine.remember(sources)
         places = self.engine.places(memory, sources) or [(0, 0)] * len(slots)
         read = [start.length for start in starts]
@@ -81,6 +82,7 @@ class CpuDecoder:
             read = [count + PREFIX_TOKENS for count in read]
         self.memory.update(zip(slots, memory, strict=False))
         for slot, pages, place, prefix in zip(slots, own, places, prefixes, strict=True):
+            pages.reserve(len(prefix) + self.width + min(place[1], LIKELY_TOKENS) + PAGE)
             self.own[slot] = pages
             self.table[slot] = tree.Slot(pages.address, *place, len(prefix), len(prefix), False, 1, pages.capacity)
             self.longest = max(self.longest, pages.capacity, place[1])

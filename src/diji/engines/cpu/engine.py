@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import accumulate, pairwise
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from diji.engines.cpu.pages import PageList, PagePool
 from diji.engines.cpu.program import Recording
 from diji.engines.cpu.runner import Rows, Runner, Stage
 from diji.search.batch import batches_of
-from diji.search.decoder import Floats
+from diji.search.decoder import Floats, Ints
 from diji.search.scheduler import Room, Scheduler
 
 
@@ -49,14 +50,29 @@ class CpuEngine:
         return _split(hidden, sources)
 
     def score(self, sources: Sequences | None, targets: Sequences | None) -> list[Floats]:
+        sequences = (targets if self._decoder else sources) or []
+        logits = np.empty((sum(map(len, sequences)), self.plan.vocabulary), np.float32)
+        self._select(sources or [], sequences, Selection(all_logits=address(logits)))
+        return _split(logits, sequences)
+
+    def surprises(self, sequences: Sequences, labels: Ints) -> Floats:
+        """For a model of one stack, each token's label's negative log-probability, with no logits kept."""
+        if labels.shape != (sum(map(len, sequences)),) or labels.view(np.uint64).max() >= self.plan.vocabulary:
+            raise ValueError("each token needs one label, from the vocabulary")
+        labels, tokens = np.ascontiguousarray(labels), np.empty_like(labels)
+        best, rest, own = np.empty((3, len(labels)), np.float32)
+        wanted = Selection(0, 1, address(tokens), address(best), address(rest), address(labels), 1, address(own))
+        self._select(sequences, sequences, wanted)
+        return np.logaddexp(rest - own, 0)
+
+    def _select(self, sources: Sequences, sequences: Sequences, wanted: Selection) -> None:
+        """Run the last stack on `sequences`, and find what is wanted for each of their tokens."""
         if not self.plan.vocabulary:
             raise TypeError("the model has no final layer, and so no logits")
-        stage, sequences = (self._decoder, targets or []) if self._decoder else (present(self._encoder), sources or [])
-        memory = self.remember(sources or [])
-        rows = self._rows(stage, sequences, self.places(memory, sources or []))
-        logits, places = np.empty((rows.count, self.plan.vocabulary), np.float32), np.arange(rows.count)
-        self.runner.replay(stage, rows, selection=Selection(address(places), all_logits=address(logits)))
-        return _split(logits, sequences)
+        stage, memory = self._decoder or present(self._encoder), self.remember(sources)
+        rows = self._rows(stage, sequences, self.places(memory, sources))
+        places = np.arange(rows.count)
+        self.runner.replay(stage, rows, selection=wanted._replace(places=address(places)))
 
     def remember(self, sources: Sequences) -> list[PageList]:
         """Encode each source into the pages that cross-attention reads. A model without that gives none."""
@@ -76,4 +92,4 @@ class CpuEngine:
 
 
 def _split(rows: Floats, sequences: Sequences) -> list[Floats]:
-    return np.split(rows, np.cumsum([len(sequence) for sequence in sequences])[:-1])
+    return [rows[start:end] for start, end in pairwise(accumulate(map(len, sequences), initial=0))]

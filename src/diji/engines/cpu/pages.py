@@ -1,13 +1,12 @@
 """The key/value cache's memory, in pages, so that a sequence of any length takes only what it fills."""
 
 import threading
-
-import numpy as np
+from array import array
+from collections.abc import Sequence
 
 from diji.engines.cpu.kernels.instructions import PAGE, PAGE_HEADER
 from diji.engines.cpu.memory import Bytes, address, allocate
 from diji.engines.cpu.program import Cache
-from diji.search.decoder import Ints
 
 SLAB_BYTES = 8 << 20
 
@@ -29,7 +28,7 @@ class PagePool:
                 self._free[:0] = [address(self._slabs[-1]) + i * self.page_bytes for i in reversed(range(pages))]
             return [self._free.pop() for _ in range(count)]
 
-    def give_back(self, pages: list[int]) -> None:
+    def give_back(self, pages: Sequence[int]) -> None:
         self._free.extend(pages[::-1])  # without the lock, because the garbage collector may call this during `take`
 
 
@@ -37,15 +36,14 @@ class PageList:
     """One sequence's pages, which go back to the pool when it is dropped."""
 
     def __init__(self, pool: PagePool, tokens: int) -> None:
-        self.pool = pool
-        self.pages: Ints = np.empty(0, np.int64)
+        self.pool, self.pages, self.address, self.capacity = pool, array("q"), 0, 0
         self.reserve(tokens)
 
     def reserve(self, tokens: int) -> None:
         """This may move `address`."""
-        more = self.pool.take(max(0, -(-tokens // PAGE) - len(self.pages)))
-        self.pages = np.array([*self.pages.tolist(), *more], np.int64)
-        self.address, self.capacity = address(self.pages), len(self.pages) * PAGE
+        if tokens > self.capacity:
+            self.pages.extend(self.pool.take(-(-tokens // PAGE) - len(self.pages)))
+            self.address, self.capacity = self.pages.buffer_info()[0], len(self.pages) * PAGE
 
     def __del__(self) -> None:
-        self.pool.give_back(self.pages.tolist())
+        self.pool.give_back(self.pages)

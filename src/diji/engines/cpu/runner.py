@@ -3,6 +3,7 @@
 import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -72,17 +73,17 @@ class Runner:
         starts: Sequence[int] = (),
     ) -> Rows:
         """From the positions `starts`, or else from 0. `memory` has each one's source pages, and their entries."""
-        runs, first, spans = [], 0, []
+        runs, first, spans = [], 0, list[range]()
         for sequence, pages, source, start in zip(sequences, own, memory, starts or [0] * len(own), strict=True):
             self.check_length(len(sequence))
             self.check_length(end := start + len(sequence))
             pages.reserve(end)
             runs.append((first, len(sequence), False, pages.address, end, *source))
-            spans.append(np.arange(start, end))
+            spans.append(range(start, end))
             first += len(sequence)
-        tokens = np.concatenate(sequences, dtype=np.int64)
+        tokens, positions = (np.fromiter(chain.from_iterable(parts), np.int64, first) for parts in (sequences, spans))
         stage.check(tokens)
-        positions, table = np.concatenate(spans), np.array(runs, np.int64)
+        table = np.array(runs, np.int64)
         longest = max(max(run[4], run[6]) for run in runs)
         places = (address(tokens), address(positions), address(positions), address(table))
         return Rows(first, *places, len(runs), longest, owner=(tokens, positions, table, own))
