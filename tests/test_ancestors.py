@@ -21,6 +21,7 @@ from diji.search.scheduler import Room, Scheduler
 from diji.search.settings import Request, make_settings
 from diji.training.batches import Batch, Packed, Part
 from diji.training.eager import EagerLearner
+from diji.training.workers import working
 
 ANCESTORS = ["ffn", "rnn", "lstm", "gru", "bahdanau", "gnmt", "convs2s"]
 TRANSFORMERS = ["transformer-relu", "transformer-gelu", "transformer-swiglu"]
@@ -131,6 +132,22 @@ def test_the_eager_loss_is_pytorch_s_cross_entropy():
     functional.cross_entropy(logits, torch.tensor([1, 9, 1]), label_smoothing=0.1).backward()
     assert loss == pytest.approx(functional.cross_entropy(logits, torch.tensor([1, 9, 1]), reduction="sum").item())
     torch.testing.assert_close([one.grad for one in ours.parameters()], [one.grad for one in theirs.parameters()])
+
+
+@pytest.mark.parametrize("name", ["gnmt", "convs2s"])
+def test_a_part_has_the_same_dropout_and_gradient_on_any_lane(name):
+    sides = Packed(np.array([5, 6, 7, 8]), np.array([3, 1])), Packed(np.array([2, 2, 9]), np.array([1, 2]))
+
+    def gradient(lanes, seeds):
+        module = tiny(name, dropout=0.3).requires_grad_()
+        with working(lanes, lanes) as workers:
+            learner = EagerLearner(module, 0.1, torch.float32, workers)
+            for _ in range(2):
+                learner.backward([Part(Batch(sides, np.array([1, 9, 1])), seed) for seed in seeds], 1)
+        return torch.cat([weight.grad.flatten() for weight in module.parameters()])
+
+    torch.testing.assert_close(gradient(2, [1, 2, 3]), gradient(1, [3, 2, 1]))
+    assert not torch.allclose(gradient(1, [1]), gradient(1, [2]))
 
 
 def trained_on(pairs, folder, name, steps, **settings):

@@ -57,8 +57,9 @@ class StatefulDecoder:
         return candidates(step, logits, attention.unflatten(0, beams) if attention is not None else None)
 
     def keep(self, slots: Ints, parents: Ints) -> None:
+        rows, kept = self._tensor(slots), self._tensor((slots[:, None] * self.width + parents).ravel())
         for part in self.states:
-            part[slots] = part[slots[:, None], parents]
+            part.index_copy_(0, rows, part.flatten(0, 1).index_select(0, kept).unflatten(0, parents.shape))
 
     def state(self, slot: int) -> None:
         """Only a model with no encoder is asked for it."""
@@ -67,13 +68,16 @@ class StatefulDecoder:
         self.lengths[list(slots)] = 0
 
     def _read(self, slots: Ints, tokens: Ints) -> tuple[Tensor, Tensor | None]:
-        longest = self.lengths[slots].max()
-        memory = Memory(*(part[slots, :longest].repeat_interleave(self.width, dim=0) for part in self.memory))
-        state = tuple(part[slots].flatten(0, 1) for part in self.states)
-        hidden, state, attention = self.module.decode(torch.as_tensor(tokens, device=self.engine.device), state, memory)
+        longest, rows = self.lengths[slots].max(), self._tensor(slots)
+        memory = Memory(*(part[:, :longest].index_select(0, rows) for part in self.memory))
+        state = tuple(part.index_select(0, rows).flatten(0, 1) for part in self.states)
+        hidden, state, attention = self.module.decode(self._tensor(tokens), state, memory)
         for stored, part in zip(self.states, state, strict=True):
-            stored[slots] = part.unflatten(0, (len(slots), self.width))
+            stored.index_copy_(0, rows, part.unflatten(0, (len(slots), self.width)))
         return hidden, attention
+
+    def _tensor(self, values: Ints) -> Tensor:
+        return torch.as_tensor(values, dtype=torch.int64, device=self.engine.device)
 
 
 def _lengthened(part: Tensor, length: int) -> Tensor:

@@ -22,6 +22,15 @@ class Memory(NamedTuple):
     values: Tensor
     real: Tensor  # (batch, sources): false at padding
 
+    def by_source(self, x: Tensor) -> Tensor:
+        """In search, neighbouring rows of `(batch, targets, width)` are beams that share one source. Join them."""
+        return x.reshape(len(self.real), -1, x.shape[-1])
+
+    def attend(self, scores: Tensor, queries: Tensor) -> tuple[Tensor, Tensor]:
+        """From the scores of `by_source(queries)`, each query's mean of the values, and its weights."""
+        weights = scores.masked_fill(~self.real[:, None], -math.inf).softmax(dim=-1)
+        return (weights @ self.values).view(*queries.shape[:2], -1), weights.view(*queries.shape[:2], -1)
+
 
 class Decoded(NamedTuple):
     hidden: Tensor  # (batch, targets, d_model)
@@ -70,11 +79,6 @@ class Ancestor(nn.Module, ABC):
 def one_vector(vector: Tensor) -> Memory:
     """The memory of a model that has no attention."""
     return Memory(vector[:, None, :0], vector[:, None], vector.new_ones(len(vector), 1, dtype=torch.bool))
-
-
-def weights_over(scores: Tensor, real: Tensor) -> Tensor:
-    """The softmax of `(batch, targets, sources)` scores over the real sources."""
-    return scores.masked_fill(~real[:, None], -math.inf).softmax(dim=-1)
 
 
 def with_history(history: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:

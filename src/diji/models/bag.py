@@ -34,7 +34,8 @@ class BagOfWords(Ancestor):
     def decode(self, target: Tensor, state: State, memory: Memory) -> Decoded:
         recent, history = with_history(state[0], self.embed(target, self.embedding))
         windows = recent.unfold(1, self.config.kernel_size, 1).flatten(2)
-        x = self.mix(torch.cat([memory.values.expand(-1, target.shape[1], -1), windows], dim=-1))
+        bags = memory.values.expand(-1, memory.by_source(windows).shape[1], -1).reshape(*target.shape, -1)
+        x = self.mix(torch.cat([bags, windows], dim=-1))
         for layer in self.layers:
             x = x + self.dropout(layer(x))
         return Decoded(x, (history,))

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from diji.models.ancestor import Ancestor, Decoded, Memory, State, weights_over, with_history
+from diji.models.ancestor import Ancestor, Decoded, Memory, State, with_history
 from diji.models.config import ModelConfig
 from diji.nn.positions import embedding_table
 
@@ -24,7 +24,8 @@ class GatedConvolution(nn.Module):
         nn.init.uniform_(self.convolution.weight, -reach, reach)
 
     def forward(self, x: Tensor) -> Tensor:
-        return functional.glu(self.convolution(x.mT).mT, dim=-1)
+        windows = x.unfold(1, self.convolution.kernel_size[0], 1).flatten(2)  # one product is faster than Conv1d's call
+        return functional.glu(functional.linear(windows, self.convolution.weight.flatten(1), self.convolution.bias))
 
 
 class DotAttention(nn.Module):
@@ -35,9 +36,9 @@ class DotAttention(nn.Module):
         self.query, self.output = nn.Linear(width, width), nn.Linear(width, width)
 
     def forward(self, h: Tensor, g: Tensor, memory: Memory) -> tuple[Tensor, Tensor]:
-        weights = weights_over(((self.query(h) + g) * HALF) @ memory.keys.mT, memory.real)
-        length = memory.real.sum(dim=1).to(weights.dtype)[:, None, None]
-        return self.output(weights @ memory.values * length.sqrt()), weights
+        d = (self.query(h) + g) * HALF
+        context, weights = memory.attend(memory.by_source(d) @ memory.keys.mT, d)
+        return self.output(context), weights
 
 
 class ConvS2S(Ancestor):
@@ -64,7 +65,8 @@ class ConvS2S(Ancestor):
         share = 1 / self.config.decoder_layers  # every attention sends the encoder a gradient, so take their mean
         z = share * z + (1 - share) * z.detach()
         histories = (x.new_zeros(len(x), reach, x.shape[-1]),) * self.config.decoder_layers
-        return Memory(z, (z + e) * HALF, real), (source.new_zeros(len(source), 1), *histories)
+        scale = HALF * real.sum(dim=1).to(z.dtype).sqrt()[:, None, None]  # a mean of m values is √m times smaller
+        return Memory(z, (z + e) * scale, real), (source.new_zeros(len(source), 1), *histories)
 
     def decode(self, target: Tensor, state: State, memory: Memory) -> Decoded:
         """The state is the position, and each layer's last inputs: padding on the left alone hides the future."""

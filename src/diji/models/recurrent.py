@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 from diji.errors import DijiError
-from diji.models.ancestor import Ancestor, Decoded, Memory, State, one_vector, weights_over
+from diji.models.ancestor import Ancestor, Decoded, Memory, State, one_vector
 from diji.models.config import ModelConfig
 
 CELLS: dict[str, type[nn.RNNBase]] = {
@@ -67,12 +67,12 @@ class AdditiveAttention(nn.Module):
         self.score = nn.Linear(width, 1, bias=False)
 
     def remember(self, encoded: Tensor, real: Tensor) -> Memory:
-        return Memory(self.key(encoded), encoded, real)
+        return Memory(2 * self.key(encoded), encoded, real)  # tanh(x) = 2σ(2x) - 1, and σ is many times faster
 
     def forward(self, s: Tensor, memory: Memory) -> tuple[Tensor, Tensor]:
-        scores = self.score(torch.tanh(self.query(s)[:, :, None] + memory.keys[:, None])).squeeze(-1)
-        weights = weights_over(scores, memory.real)
-        return weights @ memory.values, weights
+        gates = (memory.by_source(2 * self.query(s))[:, :, None] + memory.keys[:, None]).sigmoid_()
+        scores = self.score(gates).squeeze(-1) * 2  # less a constant, which the softmax ignores
+        return memory.attend(scores, s)
 
 
 class Sutskever(Ancestor):
