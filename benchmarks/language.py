@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import os
 import statistics
 import subprocess
 import sys
@@ -13,7 +12,7 @@ from pathlib import Path
 import language_sides as sides
 import numpy as np
 from run import CORES, ROUNDS, report
-from sides import Process, convert, tokenizer_of
+from sides import Process, command, convert, tokenizer_of
 
 import diji
 from diji.engines.trial import cosine_distance, mean_divergence
@@ -180,30 +179,17 @@ def memory(data):
         Path(folder, "model.safetensors.index.json").write_text(json.dumps({"weight_map": shards}))
         config.num_hidden_layers = 32
         config.save_pretrained(folder)
-        command = [
-            sys.executable,
-            "-m",
-            "diji",
-            "generate",
-            folder,
-            "A",
-            "--max-new-tokens",
-            "8",
-            "--precision",
-            "int8",
-        ]
-        process = subprocess.Popen(command, env=os.environ | {"DIJI_CACHE": folder}, stdout=subprocess.DEVNULL)
-        _, status, usage = os.wait4(process.pid, 0)
-    assert not status
-    report("7.4 billion weights, first load", f"{usage.ru_maxrss * 1024 / 1e9:.1f} GB")
+        options = "--max-new-tokens", "8", "--precision", "int8"
+        _, megabytes = command("-m", "diji", "generate", folder, "A", *options, DIJI_CACHE=folder)
+    report("7.4 billion weights, first load", f"{megabytes / 1000:.1f} GB")
 
 
 def trained(name, data, test, *options):
     with tempfile.TemporaryDirectory() as folder:
-        command, started = [sys.executable, "-m", "diji"], time.monotonic()
-        subprocess.run([*command, "train", data, "--out", folder, *options], check=True)
+        line, started = [sys.executable, "-m", "diji"], time.monotonic()
+        subprocess.run([*line, "train", data, "--out", folder, *options], check=True)
         seconds = time.monotonic() - started
-        scores = subprocess.check_output([*command, "evaluate", folder, test, "--json", "--precision", "float32"])
+        scores = subprocess.check_output([*line, "evaluate", folder, test, "--json", "--precision", "float32"])
     report(name, f"{json.loads(scores)} after {seconds:.0f} s")
 
 

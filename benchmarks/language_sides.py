@@ -106,14 +106,14 @@ def llama_cpp_writes(model, prompts, count, *, file, threads, flash):
 
 
 @lru_cache(1)
-def _generator(folder, inter, intra):
+def generator_of(folder, inter, intra):
     import ctranslate2
 
     return ctranslate2.Generator(str(folder), compute_type="int8", inter_threads=inter, intra_threads=intra)
 
 
 def ctranslate2_writes(model, prompts, count, *, folder, inter, intra):
-    generator, start = _generator(folder, inter, intra), time.perf_counter()
+    generator, start = generator_of(folder, inter, intra), time.perf_counter()
     tokens = [encoding.tokens for encoding in tokenizer_of(model).encode_batch(prompts)]
     lengths = {"min_length": count, "max_length": count, "include_prompt_in_result": False}
     results = generator.generate_batch(tokens, max_batch_size=-(-len(prompts) // inter), **lengths)

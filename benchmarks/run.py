@@ -6,16 +6,13 @@ import multiprocessing
 import os
 import random
 import statistics
-import subprocess
-import sys
 import tempfile
-import time
 from contextlib import ExitStack
 from pathlib import Path
 
 import sacrebleu
 import sides
-from sides import Process, run_ctranslate2, run_diji
+from sides import Process, command, run_ctranslate2, run_diji
 
 from diji.storage import cache_folder
 from diji.text.lines import read_lines
@@ -155,26 +152,14 @@ def invariance(data):
 
 
 def footprint(data):
-    def measure(*arguments):
-        start = time.perf_counter()
-        process = subprocess.Popen([sys.executable, *arguments], env=environment, stdout=-3, stderr=-3)
-        _, status, usage = os.wait4(process.pid, 0)
-        if status:
-            raise SystemExit(f"{arguments} failed")
-        return time.perf_counter() - start, usage.ru_maxrss * 1024 / 1e6
-
     translate = ("-m", "diji", "translate", T5, "--from", "en", "--to", "de")
     with tempfile.TemporaryDirectory() as folder:
-        environment = os.environ | {"DIJI_CACHE": f"{folder}/kernels only"}
-        compiling = measure("-c", "from diji.engines.cpu.compiler import entry_point; entry_point()")
-        report("compiling the kernels", f"{compiling[0]:.1f} s")
-        environment = os.environ | {"DIJI_CACHE": folder}
-        report("one sentence, first run", "{:.1f} s, {:.0f} MB".format(*measure(*translate, "It rained.")))
-        report(
-            "one sentence, caches warm",
-            f"{statistics.median(measure(*translate, 'It rained.')[0] for _ in range(5)):.2f} s",
-        )
-        whole = measure(*translate, "-i", str(data.file), "-o", f"{folder}/out.de")
+        compile_only = "from diji.engines.cpu.compiler import entry_point; entry_point()"
+        report("compiling the kernels", f"{command('-c', compile_only, DIJI_CACHE=f'{folder}/kernels only')[0]:.1f} s")
+        runs = [command(*translate, "It rained.", DIJI_CACHE=folder) for _ in range(6)]
+        report("one sentence, first run", "{:.1f} s, {:.0f} MB".format(*runs[0]))
+        report("one sentence, caches warm", f"{statistics.median(seconds for seconds, _ in runs[1:]):.2f} s")
+        whole = command(*translate, "-i", data.file, "-o", f"{folder}/out.de", DIJI_CACHE=folder)
         report("all of newstest2014, default settings", "{:.1f} s, {:.0f} MB".format(*whole))
 
 

@@ -21,8 +21,8 @@ ROUNDS = 3
 
 
 @contextmanager
-def server():
-    line = [sys.executable, "-m", "diji", "serve", MODEL, "--port", "0"]
+def server(model=MODEL, *options):
+    line = [sys.executable, "-m", "diji", "serve", model, "--port", "0", *options]
     with subprocess.Popen(line, stderr=subprocess.PIPE, text=True) as process:
         try:
             found = (re.search(r"serving on .*:(\d+)", said) for said in process.stderr)

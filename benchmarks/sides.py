@@ -2,6 +2,8 @@
 
 import multiprocessing
 import os
+import subprocess
+import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
 from functools import cache, lru_cache
@@ -30,6 +32,16 @@ class Process(ProcessPoolExecutor):
 
 def _set_environment(values):
     os.environ.update(values, TRANSFORMERS_VERBOSITY="error", HF_HUB_DISABLE_PROGRESS_BARS="1")
+
+
+def command(*arguments, **environment):
+    """The seconds and the peak megabytes of a new Python process. The peak is never below the caller's own size."""
+    start, line = time.perf_counter(), [sys.executable, *map(str, arguments)]
+    process = subprocess.Popen(line, env=os.environ | environment, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise SystemExit(f"{line} failed")
+    return time.perf_counter() - start, usage.ru_maxrss * 1024 / 1e6
 
 
 def summarises(model):
@@ -72,7 +84,7 @@ def convert(model, folder):
 
 
 @lru_cache(1)
-def _ctranslate2(folder, inter, intra):
+def translator_of(folder, inter, intra):
     import ctranslate2
 
     return ctranslate2.Translator(str(folder), compute_type="int8", inter_threads=inter, intra_threads=intra)
@@ -87,7 +99,7 @@ def tokenizer_of(model):
 
 
 def run_ctranslate2(model, texts, beam, singly=False, *, folder, inter, intra, batch):
-    translator, tokenizer = _ctranslate2(folder, inter, intra), tokenizer_of(model)
+    translator, tokenizer = translator_of(folder, inter, intra), tokenizer_of(model)
 
     def run(given):
         options = {"beam_size": beam, "max_batch_size": batch, "return_end_token": True}
