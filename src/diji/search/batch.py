@@ -24,12 +24,17 @@ class Batch:
         self._guides: dict[int, Guide] = {}
         self._coverage: dict[int, Floats] = {}
         """`(width, source)`: the attention that each beam has paid so far."""
+        self._kinds = np.zeros(slots, np.int64)
+        """The identity of each slot's settings; 0 for a free slot."""
+        self._watched: dict[int, Request] = {}
         self._groups: list[Group] = []
 
     def join(self, requests: Sequence[Request]) -> list[int]:
         """Returns the slot of each request."""
         slots = [heapq.heappop(self._free) for _ in requests]
         self.requests.update(zip(slots, requests, strict=True))
+        self._kinds[slots], self._groups = [id(request.settings) for request in requests], []
+        self._watched |= {slot: request for slot, request in zip(slots, requests, strict=True) if request.watch}
         self.beams.start(slots, requests)
         self.admit(slots, requests)
         return slots
@@ -43,7 +48,6 @@ class Batch:
             if request.guidance:
                 self._guides[slot] = guide = Guide(request.guidance, request.prompt[-1], request.settings.beam + 1)
                 self.beams.scores[slot, 0] -= guide.debt
-        self._groups = []
         self.decoder.admit(
             slots, [r.source for r in requests], [r.prompt[:-1] for r in requests], list(map(earlier_state, requests))
         )
@@ -52,11 +56,10 @@ class Batch:
         self.decoder.release(slots)
         for slot in slots:
             del self.requests[slot]
-            self._random.pop(slot, None)
-            self._guides.pop(slot, None)
-            self._coverage.pop(slot, None)
+            for special in (self._random, self._guides, self._coverage, self._watched):
+                special.pop(slot, None)
             heapq.heappush(self._free, slot)
-        self._groups = []
+        self._kinds[list(slots)], self._groups = 0, []
 
     def step(self) -> dict[int, list[Hypothesis]]:
         """Add a token to every request. Returns the results of those that are done, by slot; they have left."""
@@ -124,14 +127,11 @@ class Batch:
         )
 
     def _regroup(self) -> None:
-        self._watched = {slot: request for slot, request in self.requests.items() if request.watch}
-        self._slots = np.array(sorted(self.requests))
-        rows: dict[int, list[int]] = {}
-        for row, slot in enumerate(self._slots.tolist()):
-            rows.setdefault(id(self.requests[slot].settings), []).append(row)
-        for members in rows.values():
-            slots = self._slots[members]
-            self._groups.append(Group(self.requests[slots[0]].settings, np.array(members), slots))
+        self._slots = self._kinds.nonzero()[0]
+        kinds = self._kinds[self._slots]
+        for kind in dict.fromkeys(kinds.tolist()):
+            slots = self._slots[rows := (kinds == kind).nonzero()[0]]
+            self._groups.append(Group(self.requests[int(slots[0])].settings, rows, slots))
         self._end_count = max(len(group.settings.end_tokens) for group in self._groups)
 
     def _sample(self, tokens: Ints, log_probs: Floats, logits: Floats, all_logits: Floats, named: Ints | None) -> None:

@@ -61,7 +61,6 @@ class ResidentBatch(Batch):
         self._rules = np.full((slots + 1, RULES.value), -1)
         self._needs = np.zeros((slots, 2), np.int64)  # as in a plan
         self._joined, self._joins = np.zeros(slots, np.int64), 0  # 0 for a free slot
-        self._watched: dict[int, Request] = {}
         self._arrays: dict[str, Ints] | None = None
         self._report: _Report | None = None
 
@@ -73,7 +72,6 @@ class ResidentBatch(Batch):
         self._joined[slots], self._arrays = self._joins, None
         self._rules[slots] = [_rules_of(request.settings) for request in requests]
         self._needs[slots] = [(len(request.settings.end_tokens), request.settings.n_best) for request in requests]
-        self._watched |= {slot: request for slot, request in zip(slots, requests, strict=True) if request.watch}
         sources, prefixes = [one.source for one in requests], [one.prompt[:-1] for one in requests]
         with working(self.device):
             self.pool.admit(slots, sources, prefixes, list(map(earlier_state, requests)), lengths)
@@ -89,8 +87,6 @@ class ResidentBatch(Batch):
     def leave(self, slots: Sequence[int]) -> None:
         super().leave(slots)
         self._joined[list(slots)], self._arrays = 0, None
-        for slot in slots if self._watched else ():
-            self._watched.pop(slot, None)
 
     def step(self) -> dict[int, list[Hypothesis]]:
         """Queue a burst, and give the results of the one before."""
@@ -106,11 +102,8 @@ class ResidentBatch(Batch):
             return {}
         facts, tokens = (part[: len(current)] for part in report.download.read())
         done = current & (facts[:, 0] > 0)
-        watched = (
-            {slot: self._watched[slot] for slot in self._watched.keys() & report.slots[current].tolist()}
-            if self._watched
-            else {}
-        )
+        watchers = self._watched.keys() & report.slots[current].tolist() if self._watched else ()
+        watched = {slot: self._watched[slot] for slot in watchers}
         wanted = done | np.isin(report.slots, list(watched)) if watched else done
         if not wanted.any():
             return {}
