@@ -8,10 +8,13 @@ from hypothesis import settings
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 
-HAS_GPU = torch.cuda.is_available()
-if HAS_GPU:  # only the tests that ask for it get the GPU
+# Only the tests that ask for the GPU get it by default. pytest-xdist's workers inherit these variables.
+VISIBLE = os.environ.setdefault("DIJI_TEST_GPUS", os.environ.get("CUDA_VISIBLE_DEVICES", "0"))
+os.environ["CUDA_VISIBLE_DEVICES"] = VISIBLE
+if HAS_GPU := torch.cuda.is_available():
     torch.cuda.init()
-    VISIBLE, os.environ["CUDA_VISIBLE_DEVICES"] = os.environ.get("CUDA_VISIBLE_DEVICES", "0"), ""
+    torch.cuda.device_count()  # PyTorch remembers it from now on
+    os.environ["CUDA_VISIBLE_DEVICES"] = ""
 else:
     os.environ["TRITON_INTERPRET"] = "1"
 

@@ -82,10 +82,10 @@ class Trainer:
             try:
                 with memory_errors():
                     return torch.as_tensor(self.learner.backward(parts, 1 / tokens) / tokens)
-            except MemoryError as error:
+            except MemoryError:
                 # Several processes would each cut the batch in a way of their own.
                 if processes.count > 1 or len(batches) == order.batch.sentences:
-                    raise DijiError(f"{error}: lower part_tokens or max_tokens, or take a smaller model") from None
+                    raise
             self.part_tokens = max(1, max(len(side.tokens) for one in batches for side in one.sides) // 2)
             log.warning("memory ran out, so %d tokens go through the model at once from now on", self.part_tokens)
             self.weights.gradient.zero_()
@@ -127,14 +127,9 @@ def training(module: Network, recipe: Recipe, hardware: Hardware, longest: int) 
             module.transform.requires_grad_(True)
             module.output.requires_grad_(True)
     narrow = hardware.product_type == torch.bfloat16
-    try:
-        with memory_errors():
-            weights = Weights(module.to(hardware.device), narrow)
-    except MemoryError as error:
-        raise DijiError(f"{error}: take a smaller model, set lora_rank, or use another --device") from None
     on_cpu, on_gpu = hardware.device == "cpu", hardware.device.startswith("cuda") and narrow
-    with ExitStack() as stack:
-        pair = None
+    with ExitStack() as stack, _fitting():
+        weights, pair = Weights(module.to(hardware.device), narrow), None
         try:
             if on_cpu and isinstance(module, Transformer):
                 lanes = min(hardware.threads, MAX_LANES, 1 + LANE_GRADIENT_BYTES // weights.gradient.nbytes)
@@ -151,6 +146,16 @@ def training(module: Network, recipe: Recipe, hardware: Hardware, longest: int) 
             pair = learner, Optimizer(weights, recipe, workers, hardware.product_type)
         stack.enter_context(torch.enable_grad())
         yield Trainer(module, recipe, hardware, weights, *pair, recipe.part_tokens)
+
+
+@contextmanager
+def _fitting() -> Iterator[None]:
+    try:
+        with memory_errors():
+            yield
+    except MemoryError as error:
+        cause = str(error) or "memory ran out"
+        raise DijiError(f"{cause}: lower part_tokens, set lora_rank, or take a smaller model") from None
 
 
 def _on_cpu(

@@ -108,6 +108,8 @@ class Graphs:
 
     def _capture(self, function: Callable[[Inputs], Any], upload: Upload) -> _Captured:
         graph, pool = torch.cuda.CUDAGraph(), next((one.graph.pool() for one in self._captured.values()), None)
+        # As torch.compile does: cuBLAS's workspace must lie in the graph's own memory, where nothing else can free it.
+        torch._C._cuda_clearCublasWorkspaces()
         torch.cuda.empty_cache()  # the allocator cannot give memory back during a capture
         graph.capture_begin(pool, capture_error_mode="relaxed")
         try:
@@ -116,6 +118,8 @@ class Graphs:
             with suppress(RuntimeError):
                 graph.capture_end()
             raise
+        finally:
+            torch._C._cuda_clearCublasWorkspaces()
         graph.capture_end()
         return _Captured(upload, graph, result)
 

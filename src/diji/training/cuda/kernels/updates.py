@@ -20,6 +20,12 @@ def _places(count: Number, scale: Pointer) -> Tile:
 
 
 @triton.jit
+def _clear(gradient: Pointer, real: Tile) -> None:
+    tl.debug_barrier()  # the thread that clears a value need not be the one that reads it
+    tl.store(gradient, 0.0, real)
+
+
+@triton.jit
 def _move(values: Pointer, narrow: Pointer, direction: Tile, rate: Number, decay: Number, changing: Tile) -> None:
     moved = tl.load(values, changing) * (1 - rate * decay) - rate * direction
     tl.store(values, moved, changing)
@@ -45,7 +51,7 @@ def adamw(
     given, number = tl.load(gradient + places, real, 0.0) * factor, tl.load(step + 1)
     first = tl.load(momentum + places, real, 0.0) * beta1 + given * (1 - beta1)
     second = tl.load(squares + places, real, 0.0) * beta2 + given * given * (1 - beta2)
-    tl.store(gradient + places, 0.0, real)
+    _clear(gradient + places, real)
     tl.store(momentum + places, first, changing)
     tl.store(squares + places, second, changing)
     size = tl.sqrt(second / (1 - tl.exp(number * tl.log(beta2)))) + eps
@@ -58,7 +64,7 @@ def nesterov(ahead: Pointer, gradient: Pointer, momentum: Pointer, scale: Pointe
     places, real, changing, factor = _places(count, scale)
     given = tl.load(gradient + places, real, 0.0) * factor
     moved = tl.load(momentum + places, real, 0.0) * beta + given
-    tl.store(gradient + places, 0.0, real)
+    _clear(gradient + places, real)
     tl.store(momentum + places, moved, changing)
     tl.store(ahead + places, given + beta * moved, real)
 
