@@ -15,7 +15,6 @@ from run import CORES, ROUNDS, report
 from sides import Process, command, convert, tokenizer_of
 
 import diji
-from diji.engines.trial import cosine_distance, mean_divergence
 from diji.storage import cache_folder
 from diji.text.columns import Wanted
 from diji.text.corpus import read_pairs
@@ -94,6 +93,8 @@ def decoding(data):
 
 
 def embedding(data):
+    from diji.engines.trial import cosine_distance  # late, or every side would load PyTorch
+
     (folder := cache_folder("benchmark")).mkdir(parents=True, exist_ok=True)
     with Process() as converter:
         files = converter(sides.write_onnx, folder)
@@ -114,6 +115,8 @@ def both_precisions(model):
 
 
 def quality(data):
+    from diji.engines.trial import cosine_distance, mean_divergence
+
     for model in (SMOL, GPT2):
         (exact, fast), texts = both_precisions(model), passages(data, model, 512, 12)
         windows = [[tokens] for tokens in exact.tokenizer.encode(texts)]

@@ -91,10 +91,14 @@ def translation(name, model, items, source, target, peer, glossary=None):
     )
 
 
-def captions(data, count, language="en"):
-    """Those that the tiny models were not trained on, as often as needed."""
-    lines = [line for name in ("valid", "test2016") for line in read_lines(data / f"multi30k/{name}.{language}")]
-    return list(itertools.islice(itertools.cycle(lines), count))
+def caption_pairs(data):
+    """With no source twice, since diji would translate it once."""
+    sides = (read_lines(data / f"multi30k/train.{end}") for end in ("en", "de"))
+    return [f"{source}\t{' '.join(target.split())}" for source, target in dict(zip(*sides, strict=True)).items()]
+
+
+def captions(data, count, side=0):
+    return [pair.split("\t")[side] for pair in caption_pairs(data)[:count]]
 
 
 def pretrained(data):
@@ -110,15 +114,15 @@ def pretrained(data):
 def own(data):
     model, batches = trained(data, "t5"), (32, 64, 128)
     peer = ctranslate2(on.ctranslate2_translates, model, batches)
-    yield translation("diji's own, English-German, 6,000 captions", model, captions(data, 6000), "en", "de", peer)
-    pairs = list(map("\t".join, zip(captions(data, 6000), captions(data, 6000, "de"), strict=True)))
+    yield translation("diji's own, English-German, 5,000 captions", model, captions(data, 5000), "en", "de", peer)
+    pairs = caption_pairs(data)[:5000]
     peer = replace(ctranslate2(on.ctranslate2_evaluates, model, batches), name="CTranslate2 and sacreBLEU")
     command = ["evaluate", model, INPUT]
     yield Job("the same, evaluated", model, pairs, on.evaluates, lambda _: command, peer=peer, suffix="tsv")
     model, rows = trained(data, "zh-en"), list(read_lines(data / "tatoeba/cmn.txt"))
-    chinese = [row.split("\t")[1] for row in rows[::3][:9000]]
+    chinese = list(dict.fromkeys(row.split("\t")[1] for row in rows))[::4][:5000]
     peer = ctranslate2(on.ctranslate2_translates, model, batches)
-    yield translation("diji's own, Chinese-English, 9,000 lines", model, chinese, "zh", "en", peer)
+    yield translation("diji's own, Chinese-English, 5,000 lines", model, chinese, "zh", "en", peer)
 
 
 def ancestors(data):
@@ -206,19 +210,20 @@ def encoders(data):
     yield Job(
         "all-MiniLM-L6-v2, 2,000 German lines",
         MINI,
-        [*news(data, "de"), *captions(data, 3, "de")],
+        [*news(data, "de"), *captions(data, 3, side=1)],
         partial(on.calls, method="embed"),
         lambda _: ["embed", MINI, "-i", INPUT, "-o", f"{INPUT}.npy"],
         lambda items: ("/v1/embeddings", {"model": MINI, "input": items, "encoding_format": "base64"}),
         Peer("ONNX Runtime", language_sides.onnx_embeds, tried),
     )
+    base = "distilbert/distilbert-base-uncased"  # the same stack, without the head that CTranslate2 cannot convert
     yield Job(
-        "DistilBERT, classifying 1,000 lines",
+        "DistilBERT, classifying 500 lines",
         SST2,
-        news(data)[:1000],
+        news(data)[:500],
         partial(on.calls, method="classify"),
         lambda _: ["classify", SST2, "-i", INPUT],
-        peer=ctranslate2(on.ctranslate2_encodes, "distilbert/distilbert-base-uncased", (8, 32)),
+        peer=replace(ctranslate2(on.ctranslate2_encodes, base, (8, 32)), model=base),
     )
     bert, text = "google-bert/bert-base-multilingual-cased", "巴黎是法国的首[MASK]。"
     python, peer = partial(on.calls_each, method="fill"), ctranslate2(on.ctranslate2_encodes, bert, (1,))
@@ -226,13 +231,12 @@ def encoders(data):
 
 
 def preparation(data):
-    columns = ([line.replace("\t", " ") for line in read_lines(data / f"multi30k/train.{end}")] for end in ("en", "de"))
-    pairs = list(map("\t".join, zip(*columns, strict=True)))
+    pairs = caption_pairs(data)[:25_000]
     pairs = [pair.replace("\t", f" {copy}\t") + f" {copy}" for copy in range(10) for pair in pairs]
     (valid := FOLDER / "valid.tsv").write_text("A dog.\tEin Hund.\n")
     command = ["train", INPUT, "--valid", valid, "--out", f"{INPUT}.run", "--steps", 1, *SHAPE]
     peer = Peer("SentencePiece alone", on.sentencepiece_prepares, [{"threads": 1}, {"threads": CORES}])
-    job = Job("preparing 290,000 pairs", "", pairs, on.prepares, lambda _: command, peer=peer, suffix="tsv")
+    job = Job("preparing 250,000 pairs", "", pairs, on.prepares, lambda _: command, peer=peer, suffix="tsv")
     yield replace(job, fewest=100)
 
 
