@@ -17,14 +17,18 @@ from diji.search.batch import batches_of
 from diji.search.decoder import Floats, Ints
 from diji.search.scheduler import Room, Scheduler
 
+ROWS = 144
+SMALL_BYTES = 8 << 20
+"""With fewer weights, a step's Python counts beside its kernels, so a batch has twice the rows."""
+
 
 class CpuEngine:
     precision = "int8"
-    rows = 144
     pass_tokens = 375  # whose activations stay in a core's cache
 
     def __init__(self, recording: Recording, threads: int = 1) -> None:
         self.runner, self.lanes, self.plan = Runner(recording, threads), threads, recording.plan
+        self.rows = ROWS if recording.weights.nbytes > SMALL_BYTES else 2 * ROWS
         self._encoder = Stage(self.plan.encoder) if self.plan.encoder else None
         self._decoder = Stage(self.plan.decoder) if self.plan.decoder else None
         self._memory = PagePool(self.plan.encoder.memory) if self.plan.encoder and self.plan.decoder else None
