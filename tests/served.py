@@ -67,7 +67,7 @@ class Held:
 
     def __init__(self, model, monkeypatch):
         self.results, self._go = [], threading.Event()
-        open_decoder, submit = model.scheduler.open_decoder, model.scheduler.submit
+        open_batch, submit = model.scheduler.open_batch, model.scheduler.submit
 
         def submitted(*given):
             self.results += (results := submit(*given))
@@ -75,7 +75,7 @@ class Held:
 
         monkeypatch.setattr(model.scheduler, "submit", submitted)
         monkeypatch.setattr(
-            model.scheduler, "open_decoder", lambda *sizes: self._go.wait(PATIENCE) and open_decoder(*sizes)
+            model.scheduler, "open_batch", lambda *sizes: self._go.wait(PATIENCE) and open_batch(*sizes)
         )
 
     def __enter__(self):

@@ -183,7 +183,7 @@ def test_a_failure_is_logged_without_the_text(models, http, monkeypatch, caplog)
         raise KeyError(private)
 
     for model in models.values():
-        monkeypatch.setattr(model.scheduler, "open_decoder", fail)
+        monkeypatch.setattr(model.scheduler, "open_batch", fail)
     with caplog.at_level(logging.INFO, "diji"):
         reply = http.post("/translate", params=ASKED | {"q": private})
         stream = http.post("/v1/completions", json={"model": "chat", "prompt": private, "stream": True})

@@ -3,6 +3,7 @@
 Each command imports what it needs when it runs, so that `--help` is quick.
 """
 
+import gc
 import io
 import logging
 import os
@@ -15,6 +16,8 @@ from diji.cli import comparing, encoders, evaluating, insight, serving, training
 from diji.errors import DijiError
 
 INTERRUPTED = 130
+YOUNG_OBJECTS = 50_000
+"""Between two garbage collections. Thousands of sentences are in flight, and frequent ones would walk them all."""
 
 app = typer.Typer(
     help="Train and run Transformer models. `diji COMMAND --help` has each command's options, and an example.",
@@ -40,6 +43,7 @@ def without_a_command(
 
 
 def main() -> None:
+    gc.set_threshold(YOUNG_OBJECTS)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")
     notices = logging.StreamHandler()

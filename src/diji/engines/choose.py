@@ -5,7 +5,7 @@ import logging
 import os
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
@@ -28,6 +28,8 @@ LIMITS = {(True, True): (0.02, 0.0015), (False, True): (0.008, 0.0), (True, Fals
 """By whether a model has an encoder and a decoder: how far int8 may stray from float32 on the trial before `auto`
 leaves it, and the same for leaving paired products, which have a bit less, for plain ones."""
 MAX_THREADS = 1024
+PACKED_ALONE = 150_000_000
+"""Weights below which one thread packs. On a busy machine several would spend far longer waiting for each other."""
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,7 @@ class Source:
     """A float32 module that reads each weight when it is used, for a trial that takes one pass."""
     recordable: bool = True
     """False for the Transformer's ancestors, which have no int8 kernels."""
+    name: str = "the model"
 
 
 def open_engine(source: Source, device: str, precision: str, threads: int | None) -> Engine:
@@ -95,7 +98,7 @@ def _int8_engine(source: Source, threads: int | None, checked: bool) -> Engine:
     elif stored := (store := Store(source.location, source.fingerprint)).read():
         recording = stored
     else:
-        log.info("packing the weights as int8, once")
+        log.info("packing the weights of %s as int8, once", source.name)
         if store.write(recording := _record(source)):
             del recording  # the copy in the cache has its tables mapped, and two of a large model would not fit
             recording = store.read() or _record(source)
@@ -106,16 +109,19 @@ def _int8_engine(source: Source, threads: int | None, checked: bool) -> Engine:
 
 def _record(source: Source) -> "Recording":
     """Pack the model in the fastest form that passes the trial."""
+    from diji.engines.devices import cpu_threads
     from diji.engines.trial import Trial
+    from diji.models.build import count_weights
 
     module = source.load_lazily() if source.load_lazily else source.load_module("float32")
-    trial = Trial(cast("Transformer", module), source.trial())
-    del module
-    config = trial.module.config
-    recording = trial.packed(paired=LIMITS[bool(config.encoder_layers), bool(config.decoder_layers)][1] > 0)
-    if recording.plan.paired and not _within(recording, paired=True):
-        del recording
-        return trial.packed(paired=False)
+    config = module.config
+    with cpu_threads(1) if count_weights(config) < PACKED_ALONE else nullcontext():
+        trial = Trial(cast("Transformer", module), source.trial())
+        del module
+        recording = trial.packed(paired=LIMITS[bool(config.encoder_layers), bool(config.decoder_layers)][1] > 0)
+        if recording.plan.paired and not _within(recording, paired=True):
+            del recording
+            return trial.packed(paired=False)
     return recording
 
 

@@ -7,6 +7,17 @@ import torch
 
 
 @contextmanager
+def cpu_threads(count: int) -> Iterator[None]:
+    """For PyTorch's operations."""
+    usual = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(usual)
+
+
+@contextmanager
 def memory_errors() -> Iterator[None]:
     """Gives a full device as Python's own MemoryError, which the search can catch without knowing PyTorch."""
     try:

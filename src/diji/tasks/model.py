@@ -53,9 +53,8 @@ def load(model: str | Path, *, device: str = "auto", precision: str = "auto", th
     # A translator's trial writes token by token, and would read lazy weights again for each.
     lazily = None if checkpoint.config.task == "translate" else partial(checkpoint.load_module, lazily=True)
     folder, fingerprint = checkpoint.files.folder, checkpoint.fingerprint()
-    source = Source(
-        checkpoint.load_module, folder, fingerprint, partial(_trial, checkpoint), lazily, _is_recordable(checkpoint)
-    )
+    trial, recordable = partial(_trial, checkpoint), _is_recordable(checkpoint)
+    source = Source(checkpoint.load_module, folder, fingerprint, trial, lazily, recordable, checkpoint.files.name)
     return Model(checkpoint, open_engine(source, device, precision, threads))
 
 

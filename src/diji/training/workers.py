@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TypeVar
 
-import torch
+from diji.engines.devices import cpu_threads
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -24,10 +24,5 @@ class Workers:
 @contextmanager
 def working(count: int, threads: int) -> Iterator[Workers]:
     """`count` workers, among whose PyTorch operations `threads` are shared out."""
-    usual = torch.get_num_threads()
-    torch.set_num_threads(max(1, threads // count))
-    try:
-        with ThreadPoolExecutor(count, "diji-trainer") as pool:
-            yield Workers(count, pool if count > 1 else None)
-    finally:
-        torch.set_num_threads(usual)
+    with cpu_threads(max(1, threads // count)), ThreadPoolExecutor(count, "diji-trainer") as pool:
+        yield Workers(count, pool if count > 1 else None)
