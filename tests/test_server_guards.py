@@ -142,7 +142,7 @@ def test_large_bodies_fill_the_queue_sooner_but_leave_room_for_small_ones(models
 
 
 def test_a_small_request_joins_a_large_ones_batch_and_is_not_left_for_last(models, monkeypatch):
-    texts, order, scheduler = list(dict(toy.pairs(400))), [], models["toy"].scheduler
+    texts, order, scheduler = list(dict(toy.pairs(900))), [], models["toy"].scheduler
     with serving(models) as http:
         with Held(models["toy"], monkeypatch) as held:
             large = sending(http.base_url.port, post("/translate", ASKED | {"q": "\n".join(texts)}))
