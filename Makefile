@@ -3,7 +3,7 @@ BIN := .venv/bin
 DATA_FOLDER = $(or $(DATA),$(error set DATA to the folder that the benchmark's page in docs/ describes))
 
 .PHONY: demo test benchmark training-benchmark language-benchmark serving-benchmark
-.PHONY: faithful-benchmark claims-benchmark browser
+.PHONY: faithful-benchmark claims-benchmark gpu-benchmark browser
 
 demo: .venv/installed
 	$(BIN)/diji translate google-t5/t5-small --from en --to de \
@@ -36,6 +36,9 @@ claims-benchmark: .venv/installed
 
 serving-benchmark: .venv/installed-serve
 	$(BIN)/python benchmarks/serving.py --data $(DATA_FOLDER)
+
+gpu-benchmark: .venv/installed-benchmark
+	$(BIN)/python benchmarks/gpu/run.py --data $(DATA_FOLDER) --json .venv/gpu-benchmark.json
 
 training-benchmark: .venv/installed .venv/eole/installed
 	$(BIN)/python benchmarks/training/run.py --data $(DATA_FOLDER) --eole-python .venv/eole/bin/python

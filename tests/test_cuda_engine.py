@@ -9,6 +9,7 @@ import torch
 from devices import DEVICE, DTYPES, lightened, needs_gpu
 from tiny import DECODERS, END, SHAPES, random_sequences, relative_error, tiny_model
 
+import diji
 from diji.engines.cuda import decoder as stepping
 from diji.engines.cuda.engine import CudaEngine
 from diji.engines.cuda.kernels.selection import rules_of, select
@@ -18,6 +19,7 @@ from diji.errors import DijiError
 from diji.search.batch import Batch
 from diji.search.decoder import Step
 from diji.search.settings import PromptCache, Request, make_settings
+from diji.tasks.model import Model
 
 TOLERANCE = {torch.float32: 1e-4, torch.bfloat16: 0.04}
 
@@ -168,6 +170,14 @@ def test_a_token_that_the_model_lacks_never_reaches_the_device():
     for prompt in ([611], [611, 5], [5] * 200):
         assert isinstance(scheduler.submit([Request([], prompt, make_settings(), 2)])[0].exception(), ValueError)
     assert len(scheduler.submit([Request([], [5], make_settings(), 1)])[0].result()[0].tokens) == 1
+
+
+def test_a_model_on_it_translates_like_float32_with_and_without_guidance(trained):
+    exact = diji.load(trained, precision="float32")
+    fast = Model(exact.checkpoint, CudaEngine(exact.checkpoint.load_module().to(DEVICE)))
+    texts = ["the big dog.", "a <b>king</b>."]
+    ours, theirs = (model.translate(texts, beam=1, max_new_tokens=6) for model in (fast, exact))
+    assert [(one.text, one.flags) for one in ours] == [(one.text, one.flags) for one in theirs]
 
 
 @needs_gpu

@@ -1,10 +1,11 @@
-"""Whole jobs with no device named, on a machine that has a GPU."""
+"""Whole jobs, on a machine that has a GPU."""
 
 import json
 import subprocess
 import sys
 
 import pytest
+import torch
 import toy
 from hub import DIRECTIONS
 from tiny import relative_error
@@ -14,6 +15,7 @@ from diji.engines.cuda import support
 from diji.training import trainer
 
 pytestmark = pytest.mark.usefixtures("gpu")
+GPU = {"device": "cuda", "precision": "bfloat16"}
 LEARNS = toy.TINY | {"learning_rate": 0.02}
 PAIRS = toy.pairs(40, seed=2)
 
@@ -24,7 +26,8 @@ def assert_translates(model, least=36):
 
 
 def test_a_translator_trains_and_runs_there_with_its_safeguards(corpus, tmp_path, caplog):
-    model = diji.train(corpus[0], tmp_path / "run", valid=corpus[1], steps=400, settings=LEARNS)
+    diji.train(corpus[0], tmp_path / "run", valid=corpus[1], steps=400, settings=LEARNS, **GPU)
+    model = diji.load(tmp_path / "run", **GPU)
     assert type(model.engine).__name__ == "CudaEngine" and "PyTorch" not in caplog.text
     assert_translates(model)
     assert_translates(diji.load(tmp_path / "run", device="cpu", precision="float32"))
@@ -32,14 +35,13 @@ def test_a_translator_trains_and_runs_there_with_its_safeguards(corpus, tmp_path
     outputs = model.translate(texts, glossary={"fish": "Lachs"}, n_best=2)
     assert "{name}" in outputs[1].text and "<b>" in outputs[2].text and "Lachs" in outputs[2].text
     command = [sys.executable, "-m", "diji", "translate", tmp_path / "run", PAIRS[1][0]]
+    command += ["--device", "cuda", "--precision", "bfloat16"]
     assert subprocess.run(command, capture_output=True, text=True).stdout == model.translate(PAIRS[1][0]).text + "\n"
-    command[3:4], command[6:] = ["inspect"], ["-o", tmp_path / "page.html"]
+    command[3:4], command[8:] = ["inspect"], ["-o", tmp_path / "page.html"]
     subprocess.run(command, check=True)
 
 
 def test_a_run_that_is_stopped_goes_on_with_smaller_parts_when_memory_is_short(corpus, tmp_path, monkeypatch, caplog):
-    import torch
-
     from diji.training.cuda.backward import Lesson
 
     step, learn = trainer.Trainer.step, Lesson.learn
@@ -53,15 +55,17 @@ def test_a_run_that_is_stopped_goes_on_with_smaller_parts_when_memory_is_short(c
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
         patch.setattr("diji.training.loop.CHECKPOINT_SECONDS", 0)
         patch.setattr(trainer.Trainer, "step", lambda self, order: 1 / (order.number - 50) and step(self, order))
-        diji.train(corpus[0], tmp_path, valid=corpus[1], steps=400, settings=LEARNS)
+        diji.train(corpus[0], tmp_path, valid=corpus[1], steps=400, settings=LEARNS, **GPU)
     monkeypatch.setattr(Lesson, "learn", short)
-    assert_translates(diji.train(corpus[0], tmp_path, valid=corpus[1], steps=400, settings=LEARNS))
+    assert_translates(diji.train(corpus[0], tmp_path, valid=corpus[1], steps=400, settings=LEARNS, **GPU))
     assert "memory ran out" in caplog.text
 
 
 @pytest.mark.parametrize("preset", ["ffn", "lstm", "bahdanau", "gnmt", "convs2s", "float32", "no compiler"])
 def test_the_rest_trains_and_runs_there_on_plain_pytorch(corpus, tmp_path, monkeypatch, preset):
-    options = {"precision": preset} if preset == "float32" else {} if preset == "no compiler" else {"preset": preset}
+    options = {"device": "cuda"} | {"float32": {"precision": "float32"}, "no compiler": GPU}.get(
+        preset, {"preset": preset}
+    )
     if preset == "no compiler":
         monkeypatch.delenv("CC", raising=False)
         monkeypatch.setattr(support.shutil, "which", lambda *_: None)
@@ -71,7 +75,7 @@ def test_the_rest_trains_and_runs_there_on_plain_pytorch(corpus, tmp_path, monke
     losses = [json.loads(line).get("loss") for line in (tmp_path / "metrics.jsonl").read_text().splitlines()]
     assert min(filter(None, losses)) < losses[0] / 2
     ours, theirs = (
-        diji.load(tmp_path, precision=options.get("precision", "auto")),
+        diji.load(tmp_path, device="cuda"),
         diji.load(tmp_path, device="cpu", precision="float32"),
     )
     assert ours.engine.device.type == "cuda"
@@ -80,7 +84,7 @@ def test_the_rest_trains_and_runs_there_on_plain_pytorch(corpus, tmp_path, monke
 
 @pytest.mark.parametrize("name", [*DIRECTIONS, "gpt2", "mistral", "qwen3", "glm4"])
 def test_each_family_writes_what_float32_finds_as_likely(folders, name):
-    fast, exact = diji.load(folders(name)), diji.load(folders(name), device="cpu", precision="float32")
+    fast, exact = diji.load(folders(name), **GPU), diji.load(folders(name), device="cpu", precision="float32")
     source = [[5, 6, 7, 8]] if name in DIRECTIONS else None
     assert relative_error(*(model.engine.score(source, [[9, 10, 11]]) for model in (fast, exact))) < 0.05
     if name in DIRECTIONS:
@@ -93,7 +97,7 @@ def test_each_family_writes_what_float32_finds_as_likely(folders, name):
 
 
 def test_it_streams_samples_and_chats(folders):
-    model = diji.load(folders("llama3"))
+    model = diji.load(folders("llama3"), **GPU)
     for search in ({}, {"temperature": 1.5, "seed": 3}, {"beam": 3}):
         whole = model.generate("A dog", max_new_tokens=150, **search).text
         assert "".join(model.stream("A dog", max_new_tokens=150, **search)) == whole
@@ -109,4 +113,4 @@ def test_it_embeds_classifies_and_fills(folders):
         "roberta-fill": lambda model: [one.probability for one in model.fill("A [MASK] runs.")[0]],
     }.items():
         exact = diji.load(folders(name), device="cpu", precision="float32")
-        assert relative_error(work(diji.load(folders(name))), work(exact)) < 0.1
+        assert relative_error(work(diji.load(folders(name), **GPU)), work(exact)) < 0.1

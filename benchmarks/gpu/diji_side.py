@@ -25,7 +25,7 @@ PASSES, WARM_UP_STEPS, PAIRS = 3, 30, 100_000
 
 def load(options, folder):
     """The model, and what runs it."""
-    model = diji.load(folder, device=options.device, precision="float32" if work.tiny(options) else "auto")
+    model = diji.load(folder, device=options.device, precision="float32" if work.tiny(options) else "bfloat16")
     return model, {"engine": f"{type(model.engine).__name__}, {model.precision}"}
 
 
@@ -103,7 +103,7 @@ def train(options, row, optimizer):
     recipe = make_recipe(batch_tokens=shape.batch_tokens, part_tokens=32768, optimizer=optimizer)
     frames = Frames((), (work.END,), work.START, (), work.END)
     batches, numbers, seen = TranslationBatches(random_pairs(options, shape), frames, recipe), count(1), 0
-    hardware = find_hardware(options.device, "auto", None, Processes())
+    hardware = find_hardware(options.device, "bfloat16", None, Processes())
     with training(module, recipe, hardware, batches.longest) as trainer:
 
         def step():

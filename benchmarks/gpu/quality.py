@@ -18,6 +18,7 @@ def train(options, name, arguments, settings):
     """The run's folder, and the command's seconds."""
     folder, started = options.work / name, time.monotonic()
     command = [sys.executable, "-m", "diji", "train", *arguments, "--out", folder, "--device", options.device]
+    command += ["--precision", "bfloat16"]
     command += ["--minutes", str(options.minutes), *(word for setting in settings for word in ("--set", setting))]
     caches = {cache: f"{folder}-{cache}" for cache in ("TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "DIJI_CACHE")}
     subprocess.run(command, check=True, env=os.environ | caches)
@@ -29,7 +30,7 @@ def multi30k(options):
     english, german = ([options.data / f"multi30k/{part}.{end}" for part in PARTS] for end in ("en", "de"))
     arguments = [english[0], german[0], "--valid", english[1], "--valid", german[1]]
     folder, seconds = train(options, "multi30k", arguments, options.multi30k_set)
-    for precision in ("auto", "float32"):
+    for precision in ("bfloat16", "float32"):
         model = diji.load(folder, device=options.device, precision=precision)
         scores = model.evaluate(*(lines(side[2])[: 20 if tiny(options) else None] for side in (english, german)))
         engine = f"{type(model.engine).__name__}, {model.precision}"
