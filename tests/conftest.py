@@ -8,14 +8,7 @@ from hypothesis import settings
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 
-# Only the tests that ask for the GPU get it by default. pytest-xdist's workers inherit these variables.
-VISIBLE = os.environ.setdefault("DIJI_TEST_GPUS", os.environ.get("CUDA_VISIBLE_DEVICES", "0"))
-os.environ["CUDA_VISIBLE_DEVICES"] = VISIBLE
-if HAS_GPU := torch.cuda.is_available():
-    torch.cuda.init()
-    torch.cuda.device_count()  # PyTorch remembers it from now on
-    os.environ["CUDA_VISIBLE_DEVICES"] = ""
-else:
+if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
@@ -26,14 +19,6 @@ settings.load_profile("seeded")
 def private_cache(tmp_path_factory):
     """Tests neither read nor fill the user's cache."""
     os.environ["DIJI_CACHE"] = str(tmp_path_factory.mktemp("cache"))
-
-
-@pytest.fixture
-def gpu(monkeypatch):
-    """With it, the device `auto` is the GPU."""
-    if not HAS_GPU:
-        pytest.skip("there is no CUDA device")
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", VISIBLE)
 
 
 @pytest.fixture(scope="session")

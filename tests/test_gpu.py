@@ -7,6 +7,7 @@ import sys
 import pytest
 import torch
 import toy
+from devices import needs_gpu
 from hub import DIRECTIONS
 from tiny import relative_error
 
@@ -14,7 +15,7 @@ import diji
 from diji.engines.cuda import support
 from diji.training import trainer
 
-pytestmark = pytest.mark.usefixtures("gpu")
+pytestmark = needs_gpu
 GPU = {"device": "cuda", "precision": "bfloat16"}
 LEARNS = toy.TINY | {"learning_rate": 0.02}
 PAIRS = toy.pairs(40, seed=2)

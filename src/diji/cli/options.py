@@ -50,9 +50,7 @@ RepetitionPenalty = Annotated[float | None, Option(help="Above 1, avoids repeats
 Stop = Annotated[list[str] | None, Option(help="End before this text; one each time.", rich_help_panel=SEARCH_PANEL)]
 Seed = Annotated[int | None, Option(help="Makes the random draws repeatable.", rich_help_panel=SEARCH_PANEL)]
 
-Device = Annotated[
-    str, Option(help="auto (a CUDA GPU if there is one), cpu, cuda or cuda:N.", rich_help_panel=MODEL_PANEL)
-]
+Device = Annotated[str, Option(help="auto (the CPU), cuda or cuda:N.", rich_help_panel=MODEL_PANEL)]
 Threads = Annotated[int | None, Option(help="By default, one for each core.", rich_help_panel=MODEL_PANEL)]
 Precision = Annotated[str, Option(help="auto, int8, bfloat16 or float32.", rich_help_panel=MODEL_PANEL)]
 TrainingPrecision = Annotated[str, Option(help="auto, bfloat16 or float32.", rich_help_panel=MODEL_PANEL)]

@@ -1,9 +1,6 @@
 """Picks the engine for a device and a precision."""
 
-import ctypes
 import logging
-import os
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
@@ -53,7 +50,7 @@ def open_engine(source: Source, device: str, precision: str, threads: int | None
     if precision not in PRECISIONS:
         raise DijiError(f"unknown precision {precision!r}: choose from {', '.join(PRECISIONS)}")
     check_threads(threads)
-    device = ("cpu" if precision == "int8" else default_device()) if device == "auto" else device
+    device = "cpu" if device == "auto" else device
     if precision == "int8" and device != "cpu":
         raise DijiError(f"int8 runs on the CPU only: choose another precision for {device}")
     if precision == "int8" and not source.recordable:
@@ -63,25 +60,12 @@ def open_engine(source: Source, device: str, precision: str, threads: int | None
             return _int8_engine(source, threads, checked=precision == "auto")
         except UnsupportedError as error:
             log.warning("int8 does not suit this model (%s), so it runs on PyTorch in float32", error)
-    if device.startswith("cuda") and precision != "float32" and source.recordable:
+    if device.startswith("cuda") and precision == "bfloat16" and source.recordable:
         try:
             return _cuda_engine(source, device)
         except UnsupportedError as error:
             log.warning("the GPU engine cannot run this model (%s), so it runs on plain PyTorch", error)
     return _eager_engine(source, device, "bfloat16" if precision == "bfloat16" else "float32", threads)
-
-
-def default_device() -> str:
-    """PyTorch takes a second to import, so it is asked only where NVIDIA's driver is installed and not turned off."""
-    if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
-        return "cpu"
-    try:
-        ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
-    except OSError:
-        return "cpu"
-    import torch
-
-    return "cuda" if torch.cuda.is_available() else "cpu"
 
 
 def check_threads(threads: int | None) -> None:

@@ -58,7 +58,9 @@ def load(model: str | Path, *, device: str = "auto", precision: str = "auto", th
     return Model(checkpoint, open_engine(source, device, precision, threads))
 
 
-def load_unsaved(checkpoint: Checkpoint, module: "Network", device: str, threads: int | None) -> "Model":
+def load_unsaved(
+    checkpoint: Checkpoint, module: "Network", device: str, precision: str, threads: int | None
+) -> "Model":
     """What `load` would give if the checkpoint held this module's weights."""
     import torch
 
@@ -70,7 +72,7 @@ def load_unsaved(checkpoint: Checkpoint, module: "Network", device: str, threads
         None,
         _is_recordable(checkpoint),
     )
-    return Model(checkpoint, open_engine(source, device, "auto", threads))
+    return Model(checkpoint, open_engine(source, device, precision, threads))
 
 
 class Model:

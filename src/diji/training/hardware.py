@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import torch
 
-from diji.engines.choose import check_device, check_threads, cores, default_device
+from diji.engines.choose import check_device, check_threads, cores
 from diji.errors import DijiError
 from diji.training.processes import Processes
 from diji.training.workers import working
@@ -20,6 +20,7 @@ class Hardware:
     product_type: torch.dtype
     """Of the matrix products. Weights, their gradients and the optimiser's state are float32."""
     processes: Processes
+    uses_triton: bool = False
 
     def describe(self) -> str:
         each = f"{self.threads} CPU thread{'s' * (self.threads > 1)}" if self.device == "cpu" else self.device
@@ -43,15 +44,14 @@ def find_hardware(device: str, precision: str, threads: int | None, processes: P
     if precision not in PRECISIONS:
         raise DijiError(f"diji cannot train in the precision {precision!r}: choose from {', '.join(PRECISIONS)}")
     check_threads(threads)
-    if device == "auto":  # several GPUs have not been tried, so they are for those who ask
-        device = default_device() if processes.count == 1 else "cpu"
-    device = f"cuda:{processes.local_rank}" if device == "cuda" else device
+    device = {"auto": "cpu", "cuda": f"cuda:{processes.local_rank}"}.get(device, device)
     check_device(device)
     if device.startswith("cuda"):
         torch.cuda.set_device(device)
     narrow = precision == "bfloat16" or (precision == "auto" and _has_bfloat16(device))
     threads = threads or max(1, cores() // processes.local_count)
-    return Hardware(device, threads, torch.bfloat16 if narrow else torch.float32, processes)
+    uses_triton = device.startswith("cuda") and precision == "bfloat16"
+    return Hardware(device, threads, torch.bfloat16 if narrow else torch.float32, processes, uses_triton)
 
 
 def _has_bfloat16(device: str) -> bool:

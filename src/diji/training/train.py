@@ -145,8 +145,9 @@ class Command(Options):
         batches = task.batches(checkpoint, folder.tokens(), recipe)
 
         def validate(weights: dict[str, Tensor]) -> Report:
+            precision = "bfloat16" if hardware.uses_triton else "auto"
             module = assembled(checkpoint.config, weights, str, folder.path)
-            return task.validate(load_unsaved(checkpoint, module, hardware.device, hardware.threads))
+            return task.validate(load_unsaved(checkpoint, module, hardware.device, precision, hardware.threads))
 
         if self.init:
             module = load_own_module(folder / START, checkpoint.config, "float32")

@@ -127,7 +127,7 @@ def training(module: Network, recipe: Recipe, hardware: Hardware, longest: int) 
             module.transform.requires_grad_(True)
             module.output.requires_grad_(True)
     narrow = hardware.product_type == torch.bfloat16
-    on_cpu, on_gpu = hardware.device == "cpu", hardware.device.startswith("cuda") and narrow
+    on_cpu = hardware.device == "cpu"
     with ExitStack() as stack, _fitting():
         weights, pair = Weights(module.to(hardware.device), narrow), None
         try:
@@ -135,7 +135,7 @@ def training(module: Network, recipe: Recipe, hardware: Hardware, longest: int) 
                 lanes = min(hardware.threads, MAX_LANES, 1 + LANE_GRADIENT_BYTES // weights.gradient.nbytes)
                 workers = stack.enter_context(working(lanes, hardware.threads))
                 pair = _on_cpu(module, weights, recipe, workers, hardware, longest)
-            elif on_gpu and isinstance(module, Transformer):
+            elif hardware.uses_triton and isinstance(module, Transformer):
                 check_support(hardware.device)
                 pair = _on_gpu(module, weights, recipe, longest)
         except UnsupportedError as error:
