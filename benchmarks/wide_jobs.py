@@ -123,6 +123,8 @@ def own(data):
     chinese = list(dict.fromkeys(row.split("\t")[1] for row in rows))[::4][:5000]
     peer = ctranslate2(on.ctranslate2_translates, model, batches)
     yield translation("diji's own, Chinese-English, 5,000 lines", model, chinese, "zh", "en", peer)
+    python, command = partial(on.calls, method="translate", plain=True), ["translate", model, "-i", INPUT, "--plain"]
+    yield Job("the same, as bare search", model, chinese, python, lambda _: command, peer=peer)
 
 
 def ancestors(data):

@@ -68,7 +68,7 @@ def prepares(_, items):
     from diji.training.data.tokens import tokenised_pairs, write_tokens
 
     with tempfile.TemporaryDirectory() as folder:
-        (table := Path(folder, "pairs.tsv")).write_text("\n".join(items))
+        (table := Path(folder, "pairs.tsv")).write_text("\n".join(["en\tde", *items]))
         found = survey([table], [], Wanted("en", "de"), "utf-8")
         tokenizer = SubwordTokenizer(train_subwords(found.sample, 4000, threads=2))
         write_tokens(tokenised_pairs(found.kept(), tokenizer), Path(folder), 256)
