@@ -12,6 +12,7 @@ from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
 
 from diji.engines.base import Sequences, present
+from diji.engines.choose import cores
 from diji.engines.devices import memory_errors
 from diji.engines.selection import as_array, candidates
 from diji.engines.stateful import StatefulDecoder
@@ -36,6 +37,8 @@ class EagerEngine:
         weight = next(module.parameters())
         self.device, self.precision = weight.device, str(weight.dtype).removeprefix("torch.")
         self.rows = 32 if weight.is_cpu else 512
+        if weight.is_cpu and isinstance(module, Ancestor):  # whose operations are too small to share among threads
+            self.lanes, self.threads, self.rows = threads or cores(), 1, 256
 
     def crowded(self) -> AbstractContextManager[None]:
         return nullcontext()

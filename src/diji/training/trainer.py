@@ -130,10 +130,10 @@ def training(module: Network, recipe: Recipe, hardware: Hardware, longest: int) 
     on_cpu = hardware.device == "cpu"
     with ExitStack() as stack, _fitting():
         weights, pair = Weights(module.to(hardware.device), narrow), None
+        lanes = min(hardware.threads, MAX_LANES, 1 + LANE_GRADIENT_BYTES // weights.gradient.nbytes) if on_cpu else 1
+        workers = stack.enter_context(working(lanes, hardware.threads))
         try:
             if on_cpu and isinstance(module, Transformer):
-                lanes = min(hardware.threads, MAX_LANES, 1 + LANE_GRADIENT_BYTES // weights.gradient.nbytes)
-                workers = stack.enter_context(working(lanes, hardware.threads))
                 pair = _on_cpu(module, weights, recipe, workers, hardware, longest)
             elif hardware.uses_triton and isinstance(module, Transformer):
                 check_support(hardware.device)
@@ -141,8 +141,8 @@ def training(module: Network, recipe: Recipe, hardware: Hardware, longest: int) 
         except UnsupportedError as error:
             log.warning("the fast trainer cannot take this model (%s), so it trains on PyTorch's autograd", error)
         if pair is None:
-            weights.narrow, workers = None, stack.enter_context(working(1, hardware.threads))
-            learner = EagerLearner(module, recipe.label_smoothing, hardware.product_type)
+            weights.narrow = None
+            learner = EagerLearner(module, recipe.label_smoothing, hardware.product_type, workers)
             pair = learner, Optimizer(weights, recipe, workers, hardware.product_type)
         stack.enter_context(torch.enable_grad())
         yield Trainer(module, recipe, hardware, weights, *pair, recipe.part_tokens)
