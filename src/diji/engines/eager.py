@@ -33,7 +33,7 @@ class EagerEngine:
     pass_tokens = 375
 
     def __init__(self, module: Network, threads: int | None = None) -> None:
-        self.module, self.threads = module.eval(), threads
+        self.module, self.threads = module.eval(), threads or torch.get_num_threads()
         weight = next(module.parameters())
         self.device, self.precision = weight.device, str(weight.dtype).removeprefix("torch.")
         self.rows = 32 if weight.is_cpu else 512
@@ -64,7 +64,7 @@ class EagerEngine:
         return [as_array(rows[: len(tokens)]) for rows, tokens in zip(logits, targets or sources or [], strict=True)]
 
     def _use_threads(self) -> None:
-        if self.threads and self.threads != torch.get_num_threads():
+        if self.threads != torch.get_num_threads():
             torch.set_num_threads(self.threads)
 
     def encoded(self, source: Tensor, real: Tensor) -> Tensor:
