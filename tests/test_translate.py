@@ -1,3 +1,4 @@
+import gc
 import itertools
 import subprocess
 import sys
@@ -149,3 +150,10 @@ def test_evaluate_equals_sacrebleu(model):
 
 def test_chinese_is_scored_by_character(folders):
     assert "tok:zh" in diji.load(folders("nllb")).evaluate(["OK"], ["好的"], "en", "zh").signature
+
+
+def test_the_garbage_collector_is_left_as_it_was_even_after_an_error(model):
+    before, during = gc.get_threshold(), []
+    with pytest.raises(DijiError, match="line 2"):
+        model.translate((during.append(gc.get_threshold()) or text for text in ["A dog.", 5]), "en", "de")
+    assert during[0] > before == gc.get_threshold()

@@ -3,7 +3,6 @@
 Each command imports what it needs when it runs, so that `--help` is quick.
 """
 
-import gc
 import io
 import logging
 import os
@@ -13,11 +12,10 @@ from typing import Annotated
 import typer
 
 from diji.cli import comparing, encoders, evaluating, insight, serving, training, translating, writing
+from diji.collector import seldom_collecting
 from diji.errors import DijiError
 
 INTERRUPTED = 130
-YOUNG_OBJECTS = 50_000
-"""Between two garbage collections. Thousands of sentences are in flight, and frequent ones would walk them all."""
 
 app = typer.Typer(
     help="Train and run Transformer models. `diji COMMAND --help` has each command's options, and an example.",
@@ -42,8 +40,8 @@ def without_a_command(
         print(context.get_help(), flush=True)
 
 
+@seldom_collecting()
 def main() -> None:
-    gc.set_threshold(YOUNG_OBJECTS)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")
     notices = logging.StreamHandler()

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, overload
 import numpy as np
 
 from diji.checkpoints.checkpoint import Checkpoint
+from diji.collector import seldom_collecting
 from diji.engines.base import Engine
 from diji.engines.choose import Source, open_engine
 from diji.errors import DijiError
@@ -101,7 +102,8 @@ class Model:
         self, text: str | Iterable[str], source: str | None = None, target: str | None = None, **options: Any
     ) -> Output | list[Output]:
         """One result for a string, and a list for a list. The options are those of `translator`."""
-        return _one_or_many(text, lambda texts: list(self.translator(source, target, **options).stream(texts)))
+        with seldom_collecting():
+            return _one_or_many(text, lambda texts: list(self.translator(source, target, **options).stream(texts)))
 
     def translator(
         self,
@@ -219,7 +221,8 @@ class Model:
         sources, references = list(many(sources)), list(many(references))
         check_aligned(sources, references)
         outputs = watch(self.translator(source, target, split=split, **options).stream(sources))
-        translations = [output.text for output in outputs]
+        with seldom_collecting():
+            translations = [output.text for output in outputs]
         return score(translations, references, target or self.checkpoint.prompts.only_target(source))
 
 
