@@ -9,7 +9,7 @@ from diji.engines.cpu.recorder import record, watching_inputs
 from diji.engines.eager import EagerEngine
 from diji.models.transformer import Transformer
 from diji.search.batch import Batch
-from diji.search.decoder import Floats
+from diji.search.decoder import Floats, log_softmax
 from diji.search.settings import Request
 
 
@@ -47,8 +47,7 @@ def _written(engine: Engine, request: Request) -> list[int]:
 
 def mean_divergence(exact: Floats, approximate: Floats) -> float:
     """The mean over rows of logits of KL(exact ‖ approximate), in nats."""
-    p, q = (logits - logits.max(axis=-1, keepdims=True) for logits in (exact, approximate))
-    p, q = (shifted - np.log(np.exp(shifted).sum(axis=-1, keepdims=True, dtype=np.float64)) for shifted in (p, q))
+    p, q = (log_softmax(logits.astype(float)) for logits in (exact, approximate))
     return float((np.exp(p) * (p - q)).sum(axis=-1).mean())
 
 

@@ -74,3 +74,8 @@ class Decoder(Protocol):
 
     def release(self, slots: Sequence[int]) -> None:
         """Free these slots for other requests."""
+
+
+def log_softmax(logits: Floats) -> Floats:
+    shifted = logits - logits.max(axis=-1, keepdims=True)
+    return shifted - np.log(np.exp(shifted).sum(axis=-1, keepdims=True))

@@ -1,22 +1,17 @@
 """The one loop that every caller shares: a queue of requests, and threads that each drive a running batch."""
 
 import atexit
-import heapq
 import math
 import threading
 import weakref
-from collections import OrderedDict
-from collections.abc import Callable, Hashable, Iterable, Sequence
-from concurrent.futures import Future, InvalidStateError
-from contextlib import suppress
+from collections.abc import Callable, Hashable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 
 from diji.errors import DijiError
 from diji.search.batch import OpenBatch
-from diji.search.settings import Hypothesis, Request
-
-Result = Future[list[Hypothesis]]
+from diji.search.jobs import URGENT, Job, Queue, Result, Running, input_tokens, rows_of
+from diji.search.settings import Request
 
 LANE_ROWS = 12
 """A further lane starts for each of these many beams. With fewer, each lane would read all the weights for little."""
@@ -25,11 +20,6 @@ HEAD_START_TOKENS = 256
 CALLER: ContextVar[Hashable] = ContextVar("diji caller")
 """Who is submitting, where that is not just the thread. Callers take turns, so one with much work starves no other."""
 NO_OUTPUT = "no output is possible: allow more tokens, or check the weights"
-_URGENT = object()
-
-
-def _input_tokens(request: Request) -> int:
-    return len(request.source) + len(request.prompt)
 
 
 @dataclass(frozen=True)
@@ -42,78 +32,7 @@ class Room:
     """Input that joins between two steps. It bounds the pause for running requests, and the encoder's memory."""
     held: int = 16384
     """The sum of its requests' sizes, which bounds its cache."""
-    size: Callable[[Request], int] = _input_tokens
-
-
-class _Job(Result):
-    """A request, and its result."""
-
-    def __init__(self, request: Request, size: int, on_cancel: Callable[[], None]) -> None:
-        super().__init__()
-        self.request, self.rows, self.tokens, self.size = request, request.settings.beam, _input_tokens(request), size
-        self.turn, self._on_cancel = 0, on_cancel
-
-    def cancel(self) -> bool:
-        if cancelled := super().cancel():
-            self._on_cancel()
-        return cancelled
-
-    def __lt__(self, other: "_Job") -> bool:
-        return self.turn < other.turn
-
-    def settle(self, outcome: list[Hypothesis] | BaseException) -> None:
-        with suppress(InvalidStateError):  # cancelled meanwhile
-            if isinstance(outcome, BaseException):
-                self.set_exception(outcome)
-            else:
-                self.set_result(outcome)
-
-
-class _Queue:
-    """Urgent jobs first, and then one of each caller's in turn."""
-
-    def __init__(self) -> None:
-        self._heaps: OrderedDict[Hashable, list[_Job]] = OrderedDict()
-        self._length = 0
-
-    def __len__(self) -> int:
-        return self._length
-
-    def add(self, caller: Hashable, job: _Job) -> None:
-        heapq.heappush(self._heaps.setdefault(caller, []), job)
-        self._length += 1
-
-    def first(self) -> _Job:
-        return self._heaps[self._next_caller()][0]
-
-    def pop(self) -> _Job:
-        heap = self._heaps.pop(caller := self._next_caller())
-        job = heapq.heappop(heap)
-        if heap:
-            self._heaps[caller] = heap
-        self._length -= 1
-        return job
-
-    def _next_caller(self) -> Hashable:
-        return _URGENT if _URGENT in self._heaps else next(iter(self._heaps))
-
-
-class _Running(dict[int, _Job]):
-    """A batch's jobs by slot, with their totals."""
-
-    rows = size = 0
-
-    def add(self, slots: list[int], jobs: list[_Job]) -> None:
-        self.update(zip(slots, jobs, strict=True))
-        self._count(jobs, 1)
-
-    def remove(self, slots: Iterable[int]) -> list[_Job]:
-        self._count(jobs := list(map(self.pop, slots)), -1)
-        return jobs
-
-    def _count(self, jobs: list[_Job], sign: int) -> None:
-        self.rows += sign * _rows(jobs)
-        self.size += sign * sum(job.size for job in jobs)
+    size: Callable[[Request], int] = input_tokens
 
 
 class Scheduler:
@@ -123,9 +42,9 @@ class Scheduler:
         self.open_batch, self.lanes, self.room, self.rows = open_batch, lanes, room, room.rows
         self._cancellations = 0
         self._lock = threading.RLock()
-        self._queue = _Queue()
+        self._queue = Queue()
         self._submitted_work = 0
-        self._unfinished: set[_Job] = set()
+        self._unfinished: set[Job] = set()
         self._lanes: set[threading.Thread] = set()
         self._unfinished_rows = 0
         _schedulers.add(self)
@@ -135,8 +54,8 @@ class Scheduler:
 
         `urgent` requests pass the queue, as a second try should: it has had its wait, and holds up later results.
         """
-        jobs = [_Job(request, self.room.size(request), self._note_cancellation) for request in requests]
-        caller = _URGENT if urgent else CALLER.get(threading.get_ident())
+        jobs = [Job(request, self.room.size(request), self._note_cancellation) for request in requests]
+        caller = URGENT if urgent else CALLER.get(threading.get_ident())
         with self._lock:
             for job in jobs:
                 # A long request starts early by about its duration, so that results come nearly in order and the
@@ -145,7 +64,7 @@ class Scheduler:
                 job.turn = self._submitted_work - min(job.tokens, HEAD_START_TOKENS) * self.rows * self.lanes
                 self._queue.add(caller, job)
             self._unfinished.update(jobs)
-            self._unfinished_rows += _rows(jobs)
+            self._unfinished_rows += rows_of(jobs)
             wanted = min(self.lanes, max(1, self._unfinished_rows // LANE_ROWS))
             while self._queue and len(self._lanes) < wanted:
                 lane = threading.Thread(target=self._lane, name="diji-lane", daemon=True)
@@ -177,7 +96,7 @@ class Scheduler:
 
     def _drive(self, width: int) -> None:
         """Run one batch until it is empty. It takes no beam wider than `width`, so a wider one ends it."""
-        batch, joining, cancellations = None, self._take(width, running := _Running()), -1
+        batch, joining, cancellations = None, self._take(width, running := Running()), -1
         try:
             while joining or running:
                 batch = batch or self.open_batch(self.rows, width)
@@ -199,7 +118,7 @@ class Scheduler:
         except BaseException as error:
             self._fail([*joining, *running.values()], error)
 
-    def _halve(self, joining: list[_Job], running: list[_Job], cause: str) -> None:
+    def _halve(self, joining: list[Job], running: list[Job], cause: str) -> None:
         """Start the jobs again in batches of half the size. One that has shown its tokens cannot take them back."""
         jobs = [*joining, *running]
         lost = jobs if len(jobs) == 1 else [job for job in running if job.request.watch]
@@ -207,20 +126,20 @@ class Scheduler:
             lost, DijiError(f"{cause or 'out of memory'}: use a shorter input, a narrower beam or a smaller model")
         )
         with self._lock:
-            self.rows = max(1, min(self.rows, _rows(jobs)) // 2) if len(jobs) > 1 else self.rows
+            self.rows = max(1, min(self.rows, rows_of(jobs)) // 2) if len(jobs) > 1 else self.rows
             for job in set(jobs).difference(lost):
-                self._queue.add(_URGENT, job)
+                self._queue.add(URGENT, job)
 
-    def _fail(self, jobs: list[_Job], error: BaseException) -> None:
+    def _fail(self, jobs: list[Job], error: BaseException) -> None:
         self._retire(jobs)
         for job in jobs:
             job.settle(error)
 
-    def _take(self, width: int, running: _Running) -> list[_Job]:
+    def _take(self, width: int, running: Running) -> list[Job]:
         """This lane's next requests: no more than its share, so that all lanes finish together."""
         if not self._queue:
             return []
-        taken: list[_Job] = []
+        taken: list[Job] = []
         with self._lock:
             room = min(self.rows, math.ceil(self._unfinished_rows / len(self._lanes))) - running.rows
             # Requests that join together share one pass of the encoder, so wait until several fit.
@@ -236,10 +155,10 @@ class Scheduler:
                     room, tokens, size = room - job.rows, tokens - job.tokens, size - job.size
         return taken
 
-    def _retire(self, jobs: list[_Job]) -> None:
+    def _retire(self, jobs: list[Job]) -> None:
         with self._lock:
             self._unfinished.difference_update(jobs)
-            self._unfinished_rows -= _rows(jobs)
+            self._unfinished_rows -= rows_of(jobs)
 
 
 _schedulers: weakref.WeakSet[Scheduler] = weakref.WeakSet()
@@ -250,7 +169,3 @@ def _stop_lanes() -> None:
     """Nobody is left to read the results, but a lane must not be inside an engine when Python shuts down."""
     for scheduler in list(_schedulers):
         scheduler.cancel_all()
-
-
-def _rows(jobs: list[_Job]) -> int:
-    return sum(job.rows for job in jobs)

@@ -11,7 +11,7 @@ from diji.checkpoints.checkpoint import Checkpoint
 from diji.engines.base import Engine
 from diji.errors import DijiError
 from diji.models.config import ModelConfig
-from diji.search.decoder import Floats
+from diji.search.decoder import Floats, log_softmax
 from diji.tasks.bulk import grouped, on_lanes
 from diji.tasks.likelihood import mask_token
 from diji.tasks.requests import check_ids, check_text, many
@@ -115,11 +115,6 @@ def with_masks(checkpoint: Checkpoint, text: str) -> list[int]:
 
 def probabilities(config: ModelConfig, logits: Floats) -> Floats:
     return np.exp(log_softmax(logits) if config.exclusive_labels else -np.logaddexp(0, -logits))
-
-
-def log_softmax(logits: Floats) -> Floats:
-    shifted = logits - logits.max(axis=-1, keepdims=True)
-    return shifted - np.log(np.exp(shifted).sum(axis=-1, keepdims=True))
 
 
 def _likeliest(row: Floats, count: int) -> list[int]:

@@ -7,7 +7,8 @@ from typing import Any
 
 from diji.checkpoints.checkpoint import Checkpoint
 from diji.errors import DijiError
-from diji.search.scheduler import Result, Scheduler
+from diji.search.jobs import Result
+from diji.search.scheduler import Scheduler
 from diji.search.settings import Hypothesis, Request, SearchSettings
 from diji.tasks.requests import Output, check_ids, check_text, encode, flags_of, make_request, settings_for
 from diji.text.streaming import TextStream, before_stops

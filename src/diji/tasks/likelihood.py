@@ -11,7 +11,7 @@ import numpy as np
 from diji.checkpoints.checkpoint import Checkpoint
 from diji.engines.base import Engine, Sequences
 from diji.errors import DijiError
-from diji.search.decoder import Floats, Ints
+from diji.search.decoder import Floats, Ints, log_softmax
 from diji.search.settings import shared_length
 from diji.tasks.bulk import grouped, on_lanes
 from diji.tasks.requests import check_ids
@@ -48,11 +48,6 @@ class Judge(Protocol):
     def surprises(self, sequences: Sequences, labels: Ints) -> Floats: ...
 
 
-def _surprise(logits: Floats, label: int) -> float:
-    top = logits.max()
-    return math.log(np.exp(logits - top).sum()) + float(top - logits[label])
-
-
 def likelihood(
     checkpoint: Checkpoint, engine: Engine, documents: Iterable[Document], skip_long: bool = False
 ) -> Likelihood:
@@ -67,7 +62,7 @@ def likelihood(
         else:
             scored = engine.score(*((None, sequences) if checkpoint.config.decoder_layers else (sequences, None)))
             rows = zip(chain.from_iterable(scored), labels, strict=True)  # one at a time, so that it stays in the cache
-            surprises = np.array([_surprise(row, label) for row, label in rows if label != IGNORED])
+            surprises = np.array([-log_softmax(row)[label] for row, label in rows if label != IGNORED])
         return float(surprises.sum(dtype=np.float64)), len(surprises)
 
     sums = list(

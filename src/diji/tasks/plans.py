@@ -10,7 +10,8 @@ from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from typing import Any, TypeVar
 
-from diji.search.scheduler import Result, Scheduler
+from diji.search.jobs import Result
+from diji.search.scheduler import Scheduler
 from diji.search.settings import Hypothesis, Request
 
 Outcome = TypeVar("Outcome")

@@ -92,10 +92,12 @@ def encode(checkpoint: Checkpoint, framings: Sequence[Framing], texts: Sequence[
 
 
 def check_ids(checkpoint: Checkpoint, tokens: Sequence[int]) -> None:
-    if max(tokens) >= (size := checkpoint.config.source_vocab_size or checkpoint.config.vocab_size):
-        raise DijiError(
-            f"the tokenizer gives token {max(tokens)}, but the model has {size}: they do not belong together"
-        )
+    check_id(max(tokens), checkpoint.config.source_vocab_size or checkpoint.config.vocab_size)
+
+
+def check_id(token: int, size: int) -> None:
+    if token >= size:
+        raise DijiError(f"the tokenizer gives token {token}, but the model has {size}: they do not belong together")
 
 
 def make_request(

@@ -16,6 +16,7 @@ from diji.engines.devices import memory_errors
 from diji.errors import DijiError
 from diji.models.build import Network
 from diji.models.transformer import Transformer
+from diji.tasks.requests import check_id
 from diji.training import lora
 from diji.training.batches import Batch, Part
 from diji.training.eager import EagerLearner
@@ -96,10 +97,7 @@ class Trainer:
         sizes = [config.source_vocab_size or config.vocab_size, config.vocab_size][-len(batch.sides) :]
         sizes.append(len(config.labels) or config.vocab_size)
         for tokens, size in zip([*(side.tokens for side in batch.sides), batch.labels.clip(min=0)], sizes, strict=True):
-            if (largest := tokens.view(np.uint64).max()) >= size:
-                raise DijiError(
-                    f"the tokenizer gives token {largest}, but the model has {size}: they do not belong together"
-                )
+            check_id(int(tokens.view(np.uint64).max()), size)
 
     def state(self) -> dict[str, Tensor]:
         """Views of all that changes from step to step, by name. After writing to them, call `synchronise`."""

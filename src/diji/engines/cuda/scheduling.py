@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 
 from diji.engines.cuda.resident import ResidentBatch, can_reside
 from diji.search.batch import Batch, OpenBatch, batches_of
-from diji.search.scheduler import Result, Room, Scheduler
+from diji.search.jobs import Result
+from diji.search.scheduler import Room, Scheduler
 from diji.search.settings import Request
 
 if TYPE_CHECKING:
