@@ -62,7 +62,7 @@ def likelihood(
         else:
             scored = engine.score(*((None, sequences) if checkpoint.config.decoder_layers else (sequences, None)))
             rows = zip(chain.from_iterable(scored), labels, strict=True)  # one at a time, so that it stays in the cache
-            surprises = np.array([-log_softmax(row)[label] for row, label in rows if label != IGNORED])
+            surprises = np.array([-log_softmax(row)[label] for row, label in rows if label != IGNORED], float)
         return float(surprises.sum(dtype=np.float64)), len(surprises)
 
     sums = list(
