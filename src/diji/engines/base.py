@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
+from itertools import accumulate, pairwise
 from typing import Protocol, TypeVar
 
 from diji.search.decoder import Decoder, Floats
@@ -39,6 +40,11 @@ class Engine(Protocol):
 
     def score(self, sources: Sequences | None, targets: Sequences | None) -> list[Floats]:
         """The model's logits for given tokens, `(length, vocabulary)` each. None stands for a missing stack."""
+
+
+def by_sequence(rows: Floats, sequences: Sequences) -> list[Floats]:
+    """Cuts rows that stand for these sequences' tokens, end to end."""
+    return [rows[start:end] for start, end in pairwise(accumulate(map(len, sequences), initial=0))]
 
 
 def present(stack: Part | None) -> Part:

@@ -1,8 +1,8 @@
 """Picks the engine for a device and a precision."""
 
 import logging
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
@@ -133,17 +133,10 @@ def _eager_engine(source: Source, device: str, dtype: str, threads: int | None) 
         return EagerEngine(source.load_module(dtype).to(device), threads)
 
 
-@contextmanager
-def _fitting(device: str) -> Iterator[None]:
-    from diji.engines.devices import memory_errors
+def _fitting(device: str) -> AbstractContextManager[None]:
+    from diji.engines.devices import fitting
 
-    try:
-        with memory_errors():
-            yield
-    except MemoryError:
-        raise DijiError(
-            f"the model does not fit in the free memory of {device}: free some, or use another --device"
-        ) from None
+    return fitting(f"the model does not fit in the free memory of {device}: free some, or use another --device")
 
 
 def check_device(device: str) -> None:

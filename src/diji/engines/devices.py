@@ -5,6 +5,8 @@ from contextlib import contextmanager
 
 import torch
 
+from diji.errors import DijiError
+
 
 @contextmanager
 def cpu_threads(count: int) -> Iterator[None]:
@@ -24,3 +26,13 @@ def memory_errors() -> Iterator[None]:
         yield
     except torch.OutOfMemoryError:
         raise MemoryError("the GPU is out of memory") from None
+
+
+@contextmanager
+def fitting(message: str) -> Iterator[None]:
+    """Tells the user of a lack of memory. The message may have a place for the `{cause}`."""
+    try:
+        with memory_errors():
+            yield
+    except MemoryError as error:
+        raise DijiError(message.format(cause=str(error) or "memory ran out")) from None

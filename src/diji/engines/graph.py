@@ -6,7 +6,8 @@ whatever depends on them alone is simply computed, and becomes a table that kern
 """
 
 import math
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any, NoReturn
 
@@ -77,6 +78,20 @@ class Attention(Node):
     d_k: int
     layout: Layout | None = None
     scale: float = 1.0
+
+
+def readers_of(nodes: Iterable[Node]) -> dict[Node, list[Node]]:
+    """For any node, those of these that take it as an input, in order."""
+    readers: dict[Node, list[Node]] = defaultdict(list)
+    for node in nodes:
+        for source in node.inputs:
+            readers[source].append(node)
+    return readers
+
+
+def width_of(nodes: Iterable[Node]) -> int:
+    """Side by side."""
+    return sum(node.width for node in nodes)
 
 
 @dataclass

@@ -1,7 +1,6 @@
 """Beam bookkeeping for a pool of slots. Greedy search is a beam of one.
 
-The state is a few arrays whose shape seldom changes, and only operations that NumPy and PyTorch share touch them,
-so it can live wherever the candidates do.
+The state is a few arrays whose shape seldom changes, in NumPy or in PyTorch, so it can live wherever the candidates do.
 """
 
 from collections.abc import Sequence

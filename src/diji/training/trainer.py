@@ -12,8 +12,7 @@ from torch import Tensor
 
 from diji.engines.base import UnsupportedError
 from diji.engines.cuda.support import check_support
-from diji.engines.devices import memory_errors
-from diji.errors import DijiError
+from diji.engines.devices import fitting, memory_errors
 from diji.models.build import Network
 from diji.models.transformer import Transformer
 from diji.tasks.requests import check_id
@@ -124,9 +123,9 @@ def training(module: Network, recipe: Recipe, hardware: Hardware, longest: int) 
         if isinstance(module, Transformer) and module.config.labels:  # a classifier's head may be new
             module.transform.requires_grad_(True)
             module.output.requires_grad_(True)
-    narrow = hardware.product_type == torch.bfloat16
     on_cpu = hardware.device == "cpu"
-    with ExitStack() as stack, _fitting():
+    narrow = hardware.product_type == torch.bfloat16 and (on_cpu or hardware.uses_triton)
+    with ExitStack() as stack, fitting("{cause}: lower part_tokens, set lora_rank, or take a smaller model"):
         weights, pair = Weights(module.to(hardware.device), narrow), None
         lanes = min(hardware.threads, MAX_LANES, 1 + LANE_GRADIENT_BYTES // weights.gradient.nbytes) if on_cpu else 1
         workers = stack.enter_context(working(lanes, hardware.threads))
@@ -144,16 +143,6 @@ def training(module: Network, recipe: Recipe, hardware: Hardware, longest: int) 
             pair = learner, Optimizer(weights, recipe, workers, hardware.product_type)
         stack.enter_context(torch.enable_grad())
         yield Trainer(module, recipe, hardware, weights, *pair, recipe.part_tokens)
-
-
-@contextmanager
-def _fitting() -> Iterator[None]:
-    try:
-        with memory_errors():
-            yield
-    except MemoryError as error:
-        cause = str(error) or "memory ran out"
-        raise DijiError(f"{cause}: lower part_tokens, set lora_rank, or take a smaller model") from None
 
 
 def _on_cpu(

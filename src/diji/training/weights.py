@@ -65,6 +65,10 @@ class Weights:
             weight.grad = self.view(self.gradient, weight) if weight.requires_grad else None
         self.narrow = self.values.bfloat16() if narrow else None
 
+    @property
+    def for_products(self) -> Tensor:
+        return self.values if self.narrow is None else self.narrow
+
     def offset(self, weight: Tensor) -> int:
         return self._places[id(weight)][0]
 
@@ -84,8 +88,7 @@ class Weights:
     def stacked(self, neighbours: Sequence[Tensor]) -> Tensor:
         """Matrices that lie side by side as one, padding included, in the precision for products."""
         start, shape = self._places[id(neighbours[-1])]
-        flat = self.values if self.narrow is None else self.narrow
-        return flat[self.offset(neighbours[0]) : start + math.prod(shape)].view(-1, shape[1])
+        return self.for_products[self.offset(neighbours[0]) : start + math.prod(shape)].view(-1, shape[1])
 
     def changed(self, span: slice = slice(None)) -> None:
         if self.narrow is not None:

@@ -2,11 +2,10 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import accumulate, pairwise
 
 import numpy as np
 
-from diji.engines.base import Sequences, present
+from diji.engines.base import Sequences, by_sequence, present
 from diji.engines.cpu.decoder import CpuDecoder
 from diji.engines.cpu.kernels.instructions import Selection
 from diji.engines.cpu.memory import address
@@ -51,13 +50,13 @@ class CpuEngine:
         rows = self._rows(stage := present(self._encoder), sources, [])
         hidden = np.empty((rows.count, self.plan.d_model), np.float32)
         self.runner.replay(stage, rows, tail=False, hidden=hidden)
-        return _split(hidden, sources)
+        return by_sequence(hidden, sources)
 
     def score(self, sources: Sequences | None, targets: Sequences | None) -> list[Floats]:
         sequences = (targets if self._decoder else sources) or []
         logits = np.empty((sum(map(len, sequences)), self.plan.vocabulary), np.float32)
         self._select(sources or [], sequences, Selection(all_logits=address(logits)))
-        return _split(logits, sequences)
+        return by_sequence(logits, sequences)
 
     def surprises(self, sequences: Sequences, labels: Ints) -> Floats:
         """For a model of one stack, each token's label's negative log-probability, with no logits kept."""
@@ -93,7 +92,3 @@ class CpuEngine:
     def _rows(self, stage: Stage, sequences: Sequences, memory: list[tuple[int, int]]) -> Rows:
         own = [PageList(stage.pages, 0) for _ in sequences]
         return self.runner.sequences(stage, sequences, own, memory or [(0, 0)] * len(sequences))
-
-
-def _split(rows: Floats, sequences: Sequences) -> list[Floats]:
-    return [rows[start:end] for start, end in pairwise(accumulate(map(len, sequences), initial=0))]

@@ -4,7 +4,6 @@ Linear layers with the same input become one product, a residual addition moves 
 and an operation overwrites its input when nothing else needs that.
 """
 
-from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -71,10 +70,7 @@ class Lowering:
         self.instructions: list[Any] = []
         self.places: dict[Node, Place] = {}
         self.cache, self.memory = Cache(), Cache()
-        self.waiting: dict[Node, list[Node]] = defaultdict(list)  # each node's users that are not yet emitted
-        for node in nodes:
-            for source in node.inputs:
-                self.waiting[source].append(node)
+        self.waiting = graph.readers_of(nodes)  # each node's users that are not yet emitted
 
     def program(self) -> Program:
         stack_length = 0

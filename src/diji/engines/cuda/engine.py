@@ -3,17 +3,16 @@
 import math
 from contextlib import AbstractContextManager, nullcontext
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from diji.engines.base import Sequences, present
+from diji.engines.base import Sequences, by_sequence, present
 from diji.engines.cuda import packing
 from diji.engines.cuda.decoder import CudaDecoder
 from diji.engines.cuda.execution import Pass, Program
 from diji.engines.cuda.graphs import Upload, working
-from diji.engines.cuda.operations import Fusion, Product
+from diji.engines.cuda.operations import Fusion, Operation, Product
 from diji.engines.cuda.scheduling import CudaScheduler
 from diji.engines.forward import record
 from diji.engines.graph import Node
@@ -44,8 +43,8 @@ class CudaEngine:
             fusion = Fusion(forward, lambda first, second: (first.bias is None) == (second.bias is None))
             products = (one for one in fusion.operations if isinstance(one, Product))
             self.program = Program(fusion, {one: _stacked(one) for one in products}, weight.dtype, self.device)
-        self.logits, self.crossings = forward.logits, fusion.attentions(1, 0)
-        own = fusion.attentions(self.side, self.side)
+        self.logits, self.crossings = forward.logits, fusion.attentions[1, 0]
+        own = fusion.attentions[self.side, self.side]
         self.cached, self.remembered = (
             [source for node in nodes for source in node.inputs[1:]] for nodes in (own, self.crossings)
         )
@@ -53,7 +52,7 @@ class CudaEngine:
         self.encoding, self.decoding = (
             [one for one in fusion.operations if fusion.sides[one.node] == side] for side in (0, self.side)
         )
-        self.reading = self.decoding[: [one.node for one in self.decoding].index(own[-1]) + 1]
+        self.reading = _up_to(own[-1], self.decoding)
         """As much of the decoder as fills its cache."""
 
     def decoder(self, slots: int, width: int) -> CudaDecoder:
@@ -92,17 +91,20 @@ class CudaEngine:
         """If the device runs out of memory, each half of the sequences is tried alone."""
         flat = [self.flattened(sequences, side) for side, sequences in enumerate(sides)]
         arrays = packing.packed(self.program.fusion, flat, [len(tokens) for tokens, _ in flat])
-        operations = self.program.fusion.operations
+        needed = _up_to(node, self.program.fusion.operations)
         try:
             with working(self.device):
-                needed = operations[: [one.node for one in operations].index(node) + 1]
                 rows = as_array(Pass(self.program, Upload(arrays, self.device).inputs).run(needed)[node])
-            return np.split(rows, flat[-1][1].cumsum()[:-1])
+            return by_sequence(rows, sides[-1])
         except MemoryError as error:
             if not (half := len(sides[0]) // 2):
                 raise DijiError(f"{error}: use a shorter text, or a smaller model") from None
         halves = ([sequences[part] for sequences in sides] for part in (slice(half), slice(half, None)))
         return [rows for part in halves for rows in self._values(node, part)]
+
+
+def _up_to(node: Node, operations: list[Operation]) -> list[Operation]:
+    return operations[: [one.node for one in operations].index(node) + 1]
 
 
 def _stacked(product: Product) -> tuple[Tensor, Tensor | None]:

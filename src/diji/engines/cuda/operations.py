@@ -9,7 +9,7 @@ from torch import Tensor
 from diji.engines.base import UnsupportedError
 from diji.engines.forward import Forward
 from diji.engines.functions import ADD, MULTIPLY, SCALE
-from diji.engines.graph import Attention, Dropout, Elementwise, Linear, Lookup, Node, Norm, Shuffle
+from diji.engines.graph import Attention, Dropout, Elementwise, Linear, Lookup, Node, Norm, Shuffle, readers_of
 
 WIDEST_ROW, WIDEST_HEAD = 1 << 15, 256
 """What a kernel's program can hold."""
@@ -57,10 +57,12 @@ class Fusion:
     def __init__(self, forward: Forward, joins: Callable[[Linear, Linear], bool]) -> None:
         """`joins` says whether a layer can follow another in one product. May raise UnsupportedError."""
         self.forward, self.sides = forward, forward.sides
-        self.readers: dict[Node, list[Node]] = defaultdict(list)
-        for node in self.sides:
-            for source in node.inputs:
-                self.readers[source].append(node)
+        self.readers = readers_of(self.sides)
+        self.attentions: dict[tuple[int, int], list[Attention]] = defaultdict(list)
+        """By the side of their queries, and of their keys."""
+        for node, side in self.sides.items():
+            if isinstance(node, Attention):
+                self.attentions[side, self.sides[node.inputs[1]]].append(node)
         self._absorbed: set[Node] = set()
         # From the end, since an operation stands where its last node does, and takes in those before it.
         backwards = [self._ending_at(node) for node in reversed(self.sides) if node not in self._absorbed]
@@ -76,10 +78,6 @@ class Fusion:
                 latest[source] = operation
             self.operations.append(operation)
         self.last_readers = {source: operation for operation in self.operations for source in operation.inputs}
-
-    def attentions(self, side: int, key_side: int) -> list[Attention]:
-        found = (node for node, own in self.sides.items() if isinstance(node, Attention) and own == side)
-        return [node for node in found if self.sides[node.inputs[1]] == key_side]
 
     def _ending_at(self, node: Node) -> Operation:
         match node:

@@ -52,6 +52,6 @@ def packed(fusion: Fusion, sides: Sequence[tuple[Ints, Ints]], rows: Sequence[in
         positions = positions_of(lengths)
         arrays |= {f"tokens {side}": filled(tokens, count), f"positions {side}": filled(positions, count)}
         for key_side, (_, key_lengths) in enumerate(sides[: side + 1]):
-            node, key_starts = fusion.attentions(side, key_side)[0], starts_of(key_lengths)
+            node, key_starts = fusion.attentions[side, key_side][0], starts_of(key_lengths)
             arrays[f"spans {side} {key_side}"] = spans(node, lengths, positions, key_starts, key_lengths, count)
     return arrays

@@ -17,7 +17,7 @@ from diji.engines.cuda.kernels.attention import BLOCK, attend
 from diji.engines.cuda.kernels.cache import attend_cached
 from diji.engines.cuda.operations import Operation
 from diji.engines.cuda.thin import Thin, thinned
-from diji.engines.graph import Attention, Node
+from diji.engines.graph import Attention, Node, width_of
 from diji.search.decoder import Earlier, Ints
 
 if TYPE_CHECKING:
@@ -34,8 +34,8 @@ class Pool:
         self.engine, self.width, self.spare = engine, width, slots
         self.graphs = Graphs(device := engine.device)
         empty = torch.empty(0, dtype=engine.program.dtype, device=device)
-        self.cache = Arena(empty.view(0, width, _width(engine.cached)), self.graphs.clear)
-        self.memory = Arena(empty.view(0, _width(engine.remembered)), self.graphs.clear)
+        self.cache = Arena(empty.view(0, width, width_of(engine.cached)), self.graphs.clear)
+        self.memory = Arena(empty.view(0, width_of(engine.remembered)), self.graphs.clear)
         self.ancestry = torch.zeros(slots + 1, width, 1, dtype=torch.uint8, device=device)
         self.places = np.zeros((slots + 1, 6), np.int64)
         self.places[:, SLOT] = np.arange(slots + 1)
@@ -136,7 +136,7 @@ class Pool:
         }
         arrays = {name: packing.filled(values, rows) for name, values in filled.items()}
         for key_side, keys in ({0: (memory, memory_ends - memory)} | {side: (origins, prefixes)}).items():
-            node = fusion.attentions(side, key_side)[0]
+            node = fusion.attentions[side, key_side][0]
             arrays[f"spans {side} {key_side}"] = packing.spans(node, lengths, positions, *keys, rows)
 
         def prefill(inputs: Inputs) -> None:
@@ -186,7 +186,3 @@ class _Step(_Decoding):
 def parts(nodes: list[Node], rows: Tensor) -> dict[Node, Tensor]:
     """Each one's features, of rows in which they lie side by side."""
     return dict(zip(nodes, rows.split([node.width for node in nodes], dim=-1), strict=True)) if nodes else {}
-
-
-def _width(nodes: list[Node]) -> int:
-    return sum(node.width for node in nodes)

@@ -5,6 +5,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from diji.engines.cuda.resident import ResidentBatch, can_reside
+from diji.engines.graph import width_of
 from diji.search.batch import Batch, OpenBatch, batches_of
 from diji.search.jobs import Result
 from diji.search.scheduler import Room, Scheduler
@@ -27,7 +28,7 @@ class CudaScheduler(Scheduler):
 
     def __init__(self, engine: "CudaEngine") -> None:
         free, itemsize = engine.free_bytes(), engine.program.dtype.itemsize
-        own, source = (itemsize * sum(node.width for node in nodes) for nodes in (engine.cached, engine.remembered))
+        own, source = (itemsize * width_of(nodes) for nodes in (engine.cached, engine.remembered))
 
         def size(request: Request) -> int:
             return source * len(request.source) + own * (len(request.prompt) + request.limit) * request.settings.beam
@@ -46,10 +47,6 @@ class CudaScheduler(Scheduler):
             for wanted, submit in enumerate((self._on_host.submit, super().submit))
         ]
         return [next(results[kind]) for kind in resides]
-
-    def cancel_all(self) -> None:
-        self._on_host.cancel_all()
-        super().cancel_all()
 
 
 def _kept(batches: dict[int, Batch], new: OpenBatch, rows: int, width: int) -> Batch:

@@ -8,6 +8,7 @@ from torch import Tensor
 from diji.engines.cuda.execution import Pass, columns
 from diji.engines.cuda.kernels.thin import DEEPEST, thin_product
 from diji.engines.cuda.operations import Activate, AddNorm, Fusion, Operation, Product
+from diji.engines.graph import width_of
 
 MOST_ROWS, MOST_MULTIPLICATIONS = 8, 1 << 23
 """Each token reads the weights for itself, so beyond one token only small matrices gain."""
@@ -62,5 +63,5 @@ def thinned(fusion: Fusion, operations: list[Operation], rows: int) -> list[Oper
 
 
 def _suits(product: Product, rows: int) -> bool:
-    depth, width = product.inputs[0].width, sum(layer.width for layer in product.layers)
+    depth, width = product.inputs[0].width, width_of(product.layers)
     return depth <= DEEPEST and (rows == 1 or (rows <= MOST_ROWS and rows * depth * width <= MOST_MULTIPLICATIONS))

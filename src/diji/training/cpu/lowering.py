@@ -11,7 +11,7 @@ from diji.engines.cpu.kernels.instructions import UNSEEN
 from diji.engines.cpu.kernels.target import LANES
 from diji.engines.forward import Forward
 from diji.engines.functions import ADD, MULTIPLY, RELU, SCALE
-from diji.engines.graph import Attention, Dropout, Elementwise, Linear, Lookup, Node, Norm, Shuffle
+from diji.engines.graph import Attention, Dropout, Elementwise, Linear, Lookup, Node, Norm, Shuffle, readers_of
 from diji.training.cpu.kernels import instructions as isa
 from diji.training.cpu.program import Columns, Constant, Product, Program
 from diji.training.weights import Weights
@@ -24,7 +24,7 @@ class Lowering:
         self.weights, self.narrow, self.program = weights, weights.narrow is not None, Program()
         self.derived = {table.value.data_ptr() for table in forward.derived}
         self.sides: dict[Node, int] = {}
-        self.readers: dict[Node, list[Node]] = defaultdict(list)
+        self.readers = readers_of(forward.sides)
         self.is_narrow: dict[Node, bool] = {}
         self.siblings: dict[Node, list[Linear]] = {}  # by the first of the layers that share one product
         self.values: dict[Node, Columns] = {}
@@ -42,9 +42,6 @@ class Lowering:
 
     def _arrange(self, forward: Forward) -> None:
         """Choose each value's precision, give each product a plain input, and join those that share one."""
-        for node in forward.sides:
-            for source in node.inputs:
-                self.readers[source].append(node)
         prepared: dict[tuple[Node, float], Node] = {}
         latest: dict[Node, list[Linear]] = {}
         for node, side in forward.sides.items():

@@ -13,7 +13,7 @@ from diji.engines.cuda.graphs import Arrays, Graphs, Inputs, working
 from diji.engines.cuda.kernels.attention import BLOCK
 from diji.engines.cuda.operations import Fusion, Product
 from diji.engines.forward import record
-from diji.engines.graph import Linear, Lookup
+from diji.engines.graph import Linear, Lookup, width_of
 from diji.models.transformer import Transformer
 from diji.tasks.likelihood import IGNORED
 from diji.training.batches import Part
@@ -32,7 +32,7 @@ class CudaLearner:
         self.graphs, self._rows = Graphs(device := weights.values.device), [0, 0]
         fusion, narrow = (
             Fusion(self._forward, self._joins),
-            weights.values if weights.narrow is None else weights.narrow,
+            weights.for_products,
         )
         products = [one for one in fusion.operations if isinstance(one, Product)]
         matrices, self._gradients = (
@@ -94,7 +94,7 @@ class CudaLearner:
 
     def _stacked(self, product: Product, flat: Tensor) -> Stacked:
         """The product's weights and biases in a tensor laid out like the values, or None where that has none."""
-        first, rows = product.layers[0], sum(layer.width for layer in product.layers)
+        first, rows = product.layers[0], width_of(product.layers)
         if first is self._forward.logits:
             rows = len(self.weights.stacked([first.weight]))  # with the vocabulary's padding
         weight, bias = (

@@ -15,8 +15,7 @@ from diji.training.workers import Workers
 
 class CudaOptimizer(Optimizer):
     def __init__(self, weights: Weights, recipe: Recipe) -> None:
-        self.narrow = weights.values if weights.narrow is None else weights.narrow
-        super().__init__(weights, recipe, Workers(), self.narrow.dtype)
+        super().__init__(weights, recipe, Workers(), weights.for_products.dtype)
         self._graphs, self._loss = Graphs(weights.values.device), weights.values.new_zeros(())
 
     def update(self, number: int, rate: float, loss: Tensor) -> Outcome:
@@ -35,7 +34,10 @@ class CudaOptimizer(Optimizer):
         return torch.stack([self._loss, norm])
 
     def _update_piece(self, piece: Group, step: Tensor, scale: Tensor) -> None:
-        recipe, flat = self.recipe, (self.weights.values, self.narrow, self.weights.gradient, self.momentum)
+        recipe, flat = (
+            self.recipe,
+            (self.weights.values, self.weights.for_products, self.weights.gradient, self.momentum),
+        )
         values, narrow, gradient, momentum = (tensor[piece.span] for tensor in flat)
         grid, count, decay = (triton.cdiv(len(values), updates.BLOCK.value),), len(values), self.decay_of(piece)
         if self.by_muon(piece):

@@ -74,6 +74,24 @@ def product(left: Tile, right: Tile) -> Tile:
     return tl.dot(left.to(right.dtype), right, input_precision="ieee")
 
 
+@triton.jit
+def visible_scores(
+    q: Tile,
+    k: Tile,
+    columns: Tile,
+    first: Tile,
+    end: Tile,
+    own: Tile,
+    bias: Pointer,
+    head: Number,
+    reach: Number,
+    scale: Number,
+) -> Tile:
+    """`(queries, keys)`, with -inf outside each query's span."""
+    scores = biased(product(q, tl.trans(k)) * scale, columns[None, :] - own[:, None], bias, head, reach)
+    return tl.where((columns[None, :] >= first[:, None]) & (columns[None, :] < end[:, None]), scores, -float("inf"))
+
+
 @triton.jit(do_not_specialize=["reach", "count", "each"])
 def _attend(
     queries: Pointer,
@@ -110,9 +128,7 @@ def _attend(
         columns = start + tl.arange(0, KEYS)
         k = load_head(keys, columns, key_stride, head // GROUP, columns < stop, D_K, D)
         v = load_head(values, columns, value_stride, head // GROUP, columns < stop, D_K, D)
-        scores = biased(product(q, tl.trans(k)) * scale, columns[None, :] - own[:, None], bias, head, reach)
-        seen = (columns[None, :] >= first[:, None]) & (columns[None, :] < end[:, None])
-        scores = tl.where(seen, scores, -float("inf"))
+        scores = visible_scores(q, k, columns, first, end, own, bias, head, reach, scale)
         higher = tl.maximum(top, tl.max(scores, 1))
         weights, fading = tl.exp(scores - higher[:, None]), tl.exp(top - higher)
         top, total = higher, total * fading + tl.sum(weights, 1)

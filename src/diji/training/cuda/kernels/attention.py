@@ -17,6 +17,7 @@ from diji.engines.cuda.kernels.attention import (
     load_spans,
     next_key,
     product,
+    visible_scores,
 )
 from diji.engines.cuda.kernels.rows import strides
 from diji.engines.graph import Attention
@@ -82,9 +83,7 @@ def _query_gradient(
         columns = start + tl.arange(0, BLOCK)
         k = load_head(keys, columns, key_stride, head // GROUP, columns < stop, D_K, D)
         v = load_head(values, columns, value_stride, head // GROUP, columns < stop, D_K, D)
-        scores = biased(product(q, tl.trans(k)) * scale, columns[None, :] - own[:, None], bias, head, reach)
-        seen = (columns[None, :] >= first[:, None]) & (columns[None, :] < end[:, None])
-        weights = tl.exp(tl.where(seen, scores - total[:, None], -float("inf")))
+        weights = tl.exp(visible_scores(q, k, columns, first, end, own, bias, head, reach, scale) - total[:, None])
         slopes = weights * (product(given, tl.trans(v)) - mean[:, None])
         found += product(slopes, k)
         if bias_gradient is not None:  # only self-attention has a bias, and there a query's place is its row
