@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numba
 
+from diji.engines import functions
 from diji.engines.cpu.kernels import interpreter
 from diji.engines.cpu.kernels.target import PROCESSOR, TARGET
 from diji.storage import cache_folder, content_digest, digest, source_digest, write_cached
@@ -34,7 +35,8 @@ def _compiled(enter: Entry, purpose: str) -> Entry:
     # Numba watches only the file of the cached function, so the folder's name covers the other sources.
     file = Path(enter.__code__.co_filename)
     sources = source_digest("engines/cpu/kernels", "search", file.parent), file, file.stat().st_mtime, enter.__name__
-    folder = cache_folder("kernels") / digest(sources, PROCESSOR, numba.__version__, sys.version)
+    numbers = Path(functions.__file__).read_bytes()  # which the kernels hold as constants
+    folder = cache_folder("kernels") / digest(sources, numbers, PROCESSOR, numba.__version__, sys.version)
     seal = folder / "digest"  # Numba does not check its files, and damaged machine code would crash the process
     with suppress(OSError):
         if seal.read_bytes() == content_digest(folder, NUMBA_FILES).encode():
