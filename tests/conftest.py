@@ -1,5 +1,6 @@
 import os
 import shutil
+from contextlib import nullcontext
 
 import pytest
 import torch
@@ -19,6 +20,15 @@ settings.load_profile("seeded")
 def private_cache(tmp_path_factory):
     """Tests neither read nor fill the user's cache."""
     os.environ["DIJI_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture
+def gpu():
+    """A simulated one, unless there is a real one."""
+    from simulation import simulated_gpu
+
+    with nullcontext() if torch.cuda.is_available() else simulated_gpu():
+        yield
 
 
 @pytest.fixture(scope="session")

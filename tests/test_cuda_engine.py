@@ -6,7 +6,10 @@ from functools import cache
 import numpy as np
 import pytest
 import torch
-from devices import DEVICE, DTYPES, lightened, needs_gpu
+from devices import DTYPES, REAL, lightened, needs_real_gpu, on_gpu
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+from simulation import memory
 from tiny import DECODERS, END, SHAPES, random_sequences, relative_error, tiny_model
 
 import diji
@@ -21,13 +24,14 @@ from diji.search.decoder import Step
 from diji.search.settings import PromptCache, Request, make_settings
 from diji.tasks.model import Model
 
+pytestmark = on_gpu
 TOLERANCE = {torch.float32: 1e-4, torch.bfloat16: 0.04}
 
 
 @cache
 def engines(name, dtype=torch.float32):
     small = lightened(SHAPES[name])
-    return CudaEngine(tiny_model(name, **small).to(DEVICE, dtype)), EagerEngine(tiny_model(name, **small))
+    return CudaEngine(tiny_model(name, **small).to("cuda", dtype)), EagerEngine(tiny_model(name, **small))
 
 
 def sources_for(name, lengths):
@@ -56,11 +60,11 @@ def test_it_scores_and_encodes_like_the_module(name, dtype):
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
-@pytest.mark.parametrize("name", DECODERS if DEVICE == "cuda" else ["t5", "llama"])
+@pytest.mark.parametrize("name", DECODERS if REAL else ["t5", "llama"])
 def test_steps_equal_the_eager_engines_while_beams_reorder_and_requests_come_and_go(name, dtype, monkeypatch):
     monkeypatch.setattr(stepping, "FIRST_ROOM", 2)
     decoders, random, live = [engine.decoder(3, 2) for engine in engines(name, dtype)], np.random.default_rng(0), {}
-    for time in range(30 if DEVICE == "cuda" else 7):
+    for time in range(30 if REAL else 7):
         if time % 2 == 0 and time < 8:
             slot = time // 2 % 3
             for decoder in decoders:
@@ -86,7 +90,7 @@ def test_selection_is_the_top_of_the_log_softmax(vocabulary):
     expected[:, [0, logits[0].argmax()]] = -torch.inf
     expected[1] = expected[1].log_softmax(-1)
     given = logits, torch.tensor(np.array(rules)), torch.tensor([[0, 9], [3, 9]])
-    tokens, log_probs = (found[:, 0].cpu() for found in select(*(part.to(DEVICE) for part in given), best=3))
+    tokens, log_probs = (found[:, 0].cpu() for found in select(*(part.to("cuda") for part in given), best=3))
     values, order = expected.sort(descending=True, stable=True)
     assert tokens.equal(order[:, :3]) and log_probs.allclose(values[:, :3], atol=1e-5)
 
@@ -97,10 +101,10 @@ def likely_ends(name, source):
     return list({found[0].tokens[2], found[1].tokens[-1], END})
 
 
-@pytest.mark.parametrize("name", DECODERS if DEVICE == "cuda" else ["gpt"])
+@pytest.mark.parametrize("name", DECODERS if REAL else ["gpt"])
 @pytest.mark.parametrize("width", [1, 3])
 def test_the_search_on_the_device_equals_the_hosts(name, width):
-    count, longest = (40, 150) if DEVICE == "cuda" else (5, 6)
+    count, longest = (40, 150) if REAL else (5, 6)
     sources = sources_for(name, [1 + index * 11 % 70 for index in range(count)])
     ends = likely_ends(name, sources[0])
     choices = [
@@ -165,6 +169,16 @@ def test_running_out_of_memory_halves_the_batch_and_goes_on(monkeypatch):
     assert sizes[:2] == [8, 4] and isinstance(huge.exception(), DijiError) and "out of memory" in str(huge.exception())
 
 
+@pytest.mark.skipif(REAL, reason="only a simulated GPU can run out at a chosen moment")
+@settings(max_examples=8, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(st.integers(0, 400))
+def test_memory_may_run_out_at_any_allocation(allocations):
+    fast, eager = engines("t5")
+    requests = [Request([5] * length, [5], make_settings(beam=2), 1) for length in (1, 2)]
+    expected, memory.usage.allocations_left = results(eager, requests), allocations
+    assert_same(results(fast, requests), expected)
+
+
 def test_a_token_that_the_model_lacks_never_reaches_the_device():
     scheduler = engines("gpt")[0].scheduler()
     for prompt in ([611], [611, 5], [5] * 200):
@@ -174,15 +188,15 @@ def test_a_token_that_the_model_lacks_never_reaches_the_device():
 
 def test_a_model_on_it_translates_like_float32_with_and_without_guidance(trained):
     exact = diji.load(trained, precision="float32")
-    fast = Model(exact.checkpoint, CudaEngine(exact.checkpoint.load_module().to(DEVICE)))
+    fast = Model(exact.checkpoint, CudaEngine(exact.checkpoint.load_module().to("cuda")))
     texts = ["the big dog.", "a <b>king</b>."]
     ours, theirs = (model.translate(texts, beam=1, max_new_tokens=6) for model in (fast, exact))
     assert [(one.text, one.flags) for one in ours] == [(one.text, one.flags) for one in theirs]
 
 
-@needs_gpu
+@needs_real_gpu
 def test_a_device_that_really_fills_up_loses_no_request():
-    engine = CudaEngine(tiny_model("2017", d_model=512, heads=8).to(DEVICE))
+    engine = CudaEngine(tiny_model("2017", d_model=512, heads=8).to("cuda"))
     requests = [Request(source, [5], make_settings(beam=4), 150) for source in random_sequences([9] * 512)]
     [expected], scheduler = results(engine, requests[:1]), engine.scheduler()
     torch.cuda.empty_cache()

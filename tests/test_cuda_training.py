@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 import torch
-from devices import DEVICE, DTYPES, lightened
+from devices import DTYPES, REAL, lightened, on_gpu
 from test_gradients import BATCH, SHAPES, SMOOTHING, assert_agree, batch_of, model_of, outcome
 from tiny import relative_error, tiny_model
 
@@ -21,12 +21,13 @@ from diji.training.settings import make_recipe
 from diji.training.weights import Weights
 from diji.training.workers import Workers
 
+pytestmark = on_gpu
 TOLERANCE = {torch.float32: 1e-3, torch.bfloat16: 0.15}
 SMALL = lightened({})
 
 
 def check(model, batches, dtype=torch.float32, prepare=lambda weights: None):
-    weights = Weights(model.to(DEVICE), narrow=dtype == torch.bfloat16)
+    weights = Weights(model.to("cuda"), narrow=dtype == torch.bfloat16)
     prepare(weights)
     eager, fast = EagerLearner(model, SMOOTHING, torch.float32), CudaLearner(model, weights, SMOOTHING, 140)
     for batch in batches:
@@ -40,7 +41,7 @@ def check(model, batches, dtype=torch.float32, prepare=lambda weights: None):
 def test_every_gradient_matches_autograd(shape, dtype):
     if (shape, dtype) == ("no residuals", torch.bfloat16):
         pytest.skip("all its tokens' values are alike, so bfloat16 rounds away the differences that queries learn from")
-    later = [batch_of([(140, 3), (2, 131), (50, 50)]), BATCH] if DEVICE == "cuda" else []  # a new graph, then a replay
+    later = [batch_of([(140, 3), (2, 131), (50, 50)]), BATCH] if REAL else []  # a new graph, then a replay
     check(model_of(shape, **lightened(SHAPES[shape])), [BATCH, *later], dtype)
 
 
@@ -68,7 +69,7 @@ def test_lora_matches_autograd():
 
 def test_with_dropout_the_gradient_is_the_slope_of_the_loss():
     model, batch = model_of("t5", dropout=0.3, **SMALL | {"heads": 1}), batch_of([(5, 9), (7, 4)])
-    weights = Weights(model.to(DEVICE))
+    weights = Weights(model.to("cuda"))
     learner = CudaLearner(model, weights, 0, 40)
     loss = float(learner.backward([Part(batch, 7)], 1))
     size, direction = float(weights.gradient.norm()), weights.gradient / weights.gradient.norm()
@@ -82,7 +83,7 @@ def test_with_dropout_the_gradient_is_the_slope_of_the_loss():
 
 def test_dropout_drops_its_share_independently():
     model = model_of("2017", dropout=0.3, heads=1, tie_output=False, encoder_layers=0, decoder_layers=1, d_model=128)
-    weights = Weights(model.to(DEVICE))
+    weights = Weights(model.to("cuda"))
     batch, learner = (
         Batch((Packed(np.arange(128), np.full(4, 32)),), np.arange(128)),
         CudaLearner(model, weights, 0, 32),
@@ -99,7 +100,7 @@ def test_dropout_drops_its_share_independently():
 @pytest.mark.parametrize("kind", ["adamw", "muon"])
 def test_the_optimiser_matches_the_cpus_and_skips_a_step_that_is_not_finite(kind, dtype):
     recipe, sizes = make_recipe(optimizer=kind, clip=30), {"d_model": 20, "vocab_size": 50, "max_length": 9}
-    ours = Weights(tiny_model("bart", **sizes | SMALL).to(DEVICE), narrow=dtype == torch.bfloat16)
+    ours = Weights(tiny_model("bart", **sizes | SMALL).to("cuda"), narrow=dtype == torch.bfloat16)
     theirs = Weights(tiny_model("bart", **sizes | SMALL))
     optimizers, start = (
         (CudaOptimizer(ours, recipe), Optimizer(theirs, recipe, Workers(), dtype)),

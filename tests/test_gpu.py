@@ -1,4 +1,4 @@
-"""Whole jobs, on a machine that has a GPU."""
+"""Whole jobs on a GPU. A simulated one gets fewer and smaller ones."""
 
 import json
 import subprocess
@@ -7,31 +7,53 @@ import sys
 import pytest
 import torch
 import toy
-from devices import needs_gpu
+from devices import REAL, needs_real_gpu, on_gpu
 from hub import DIRECTIONS
 from tiny import relative_error
 
 import diji
 from diji.engines.cuda import support
 from diji.training import trainer
+from diji.training.cuda.backward import Lesson
 
-pytestmark = needs_gpu
+pytestmark = on_gpu
 GPU = {"device": "cuda", "precision": "bfloat16"}
+EXACT = {"device": "cpu", "precision": "float32"}
 LEARNS = toy.TINY | {"learning_rate": 0.02}
 PAIRS = toy.pairs(40, seed=2)
 
 
-def assert_translates(model, least=36):
+def assert_translates(model):
     outputs = model.translate([source for source, _ in PAIRS])
-    assert sum(output.text == target for output, (_, target) in zip(outputs, PAIRS, strict=True)) >= least
+    assert sum(output.text == target for output, (_, target) in zip(outputs, PAIRS, strict=True)) >= 36
 
 
+def losses_of(folder):
+    records = map(json.loads, (folder / "metrics.jsonl").read_text().splitlines())
+    return [record["loss"] for record in records if "loss" in record]
+
+
+@pytest.fixture
+def briefly(corpus, tmp_path):
+    """Takes a few steps with no dropout, so that every device should give the same losses."""
+    valid = toy.write(tmp_path, "valid", [("the", "der")])
+
+    def train(name, **options):
+        settings = {} if "preset" in options else toy.TINY | {"heads": 1}
+        settings |= {"d_model": 32, "batch_tokens": 100, "validations": 1, "dropout": 0}
+        diji.train(corpus[0], tmp_path / name, valid=valid, steps=4, settings=settings, **options)
+        return tmp_path / name
+
+    return train
+
+
+@needs_real_gpu
 def test_a_translator_trains_and_runs_there_with_its_safeguards(corpus, tmp_path, caplog):
     diji.train(corpus[0], tmp_path / "run", valid=corpus[1], steps=400, settings=LEARNS, **GPU)
     model = diji.load(tmp_path / "run", **GPU)
     assert type(model.engine).__name__ == "CudaEngine" and "PyTorch" not in caplog.text
     assert_translates(model)
-    assert_translates(diji.load(tmp_path / "run", device="cpu", precision="float32"))
+    assert_translates(diji.load(tmp_path / "run", **EXACT))
     texts = [PAIRS[0][0], "the big dog sees a {name}.", "the old <b>king</b> finds a fish."]
     outputs = model.translate(texts, glossary={"fish": "Lachs"}, n_best=2)
     assert "{name}" in outputs[1].text and "<b>" in outputs[2].text and "Lachs" in outputs[2].text
@@ -42,50 +64,42 @@ def test_a_translator_trains_and_runs_there_with_its_safeguards(corpus, tmp_path
     subprocess.run(command, check=True)
 
 
-def test_a_run_that_is_stopped_goes_on_with_smaller_parts_when_memory_is_short(corpus, tmp_path, monkeypatch, caplog):
-    from diji.training.cuda.backward import Lesson
-
+def test_a_run_that_is_stopped_goes_on_with_smaller_parts_when_memory_is_short(briefly, monkeypatch, caplog):
     step, learn = trainer.Trainer.step, Lesson.learn
 
     def short(self, smoothing):
         surprise = learn(self, smoothing)
-        if len(self.inputs["labels"]) > 200 and torch.cuda.is_current_stream_capturing():
+        if len(self.inputs["labels"]) > 64 and torch.cuda.is_current_stream_capturing():
             torch.empty(1 << 50, device="cuda")
         return surprise
 
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
         patch.setattr("diji.training.loop.CHECKPOINT_SECONDS", 0)
-        patch.setattr(trainer.Trainer, "step", lambda self, order: 1 / (order.number - 50) and step(self, order))
-        diji.train(corpus[0], tmp_path, valid=corpus[1], steps=400, settings=LEARNS, **GPU)
+        patch.setattr(trainer.Trainer, "step", lambda self, order: 1 / (order.number - 3) and step(self, order))
+        briefly("ours", **GPU)
     monkeypatch.setattr(Lesson, "learn", short)
-    assert_translates(diji.train(corpus[0], tmp_path, valid=corpus[1], steps=400, settings=LEARNS, **GPU))
-    assert "memory ran out" in caplog.text
+    assert losses_of(briefly("ours", **GPU)) == pytest.approx(losses_of(briefly("theirs", **EXACT)), abs=0.02)
+    assert "memory ran out" in caplog.text and "PyTorch" not in caplog.text
 
 
-@pytest.mark.parametrize("preset", ["ffn", "lstm", "bahdanau", "gnmt", "convs2s", "float32", "no compiler"])
-def test_the_rest_trains_and_runs_there_on_plain_pytorch(corpus, tmp_path, monkeypatch, preset):
-    options = {"device": "cuda"} | {"float32": {"precision": "float32"}, "no compiler": GPU}.get(
-        preset, {"preset": preset}
+@pytest.mark.parametrize("case", ["ffn", "lstm", "bahdanau", "gnmt", "convs2s", "float32", "no compiler"])
+def test_the_rest_trains_and_runs_there_on_plain_pytorch(briefly, monkeypatch, case):
+    preset, precision = {"float32": ({}, "float32"), "no compiler": ({}, "bfloat16")}.get(
+        case, ({"preset": case}, None)
     )
-    if preset == "no compiler":
+    if case == "no compiler":
         monkeypatch.delenv("CC", raising=False)
         monkeypatch.setattr(support.shutil, "which", lambda *_: None)
-    settings = {"d_model": 32, "batch_tokens": 256, "validations": 1, "learning_rate": 0.02}
-    settings |= {} if "preset" in options else LEARNS
-    diji.train(corpus[0], tmp_path, valid=corpus[1], steps=100, settings=settings, **options)
-    losses = [json.loads(line).get("loss") for line in (tmp_path / "metrics.jsonl").read_text().splitlines()]
-    assert min(filter(None, losses)) < losses[0] / 2
-    ours, theirs = (
-        diji.load(tmp_path, device="cuda"),
-        diji.load(tmp_path, device="cpu", precision="float32"),
-    )
-    assert ours.engine.device.type == "cuda"
-    assert ours.translate(PAIRS[0][0]).score == pytest.approx(theirs.translate(PAIRS[0][0]).score, abs=0.02)
+    folder = briefly("ours", device="cuda", precision=precision, **preset)
+    assert losses_of(folder) == pytest.approx(losses_of(briefly("theirs", **preset, **EXACT)), abs=0.05)
+    ours, theirs = diji.load(folder, device="cuda"), diji.load(folder, **EXACT)
+    scores = [model.translate(PAIRS[0][0], max_new_tokens=4, plain=True).score for model in (ours, theirs)]
+    assert ours.engine.device.type == "cuda" and scores[0] == pytest.approx(scores[1], abs=0.02)
 
 
-@pytest.mark.parametrize("name", [*DIRECTIONS, "gpt2", "mistral", "qwen3", "glm4"])
+@pytest.mark.parametrize("name", [*DIRECTIONS, "gpt2", "mistral", "qwen3", "glm4"] if REAL else ["marian"])
 def test_each_family_writes_what_float32_finds_as_likely(folders, name):
-    fast, exact = diji.load(folders(name), **GPU), diji.load(folders(name), device="cpu", precision="float32")
+    fast, exact = diji.load(folders(name), **GPU), diji.load(folders(name), **EXACT)
     source = [[5, 6, 7, 8]] if name in DIRECTIONS else None
     assert relative_error(*(model.engine.score(source, [[9, 10, 11]]) for model in (fast, exact))) < 0.05
     if name in DIRECTIONS:
@@ -98,20 +112,20 @@ def test_each_family_writes_what_float32_finds_as_likely(folders, name):
 
 
 def test_it_streams_samples_and_chats(folders):
-    model = diji.load(folders("llama3"), **GPU)
+    model, long, short = diji.load(folders("llama3"), **GPU), 150 if REAL else 2, 8 if REAL else 1
     for search in ({}, {"temperature": 1.5, "seed": 3}, {"beam": 3}):
-        whole = model.generate("A dog", max_new_tokens=150, **search).text
-        assert "".join(model.stream("A dog", max_new_tokens=150, **search)) == whole
-    chat = model.chat(max_new_tokens=8, min_new_tokens=8)
-    assert [len(chat.reply(text).tokens) for text in ("A dog.", "Where?", "OK")] == [8] * 3
+        whole = model.generate("A dog", max_new_tokens=long, **search).text
+        assert "".join(model.stream("A dog", max_new_tokens=long, **search)) == whole
+    chat = model.chat(max_new_tokens=short, min_new_tokens=short)
+    assert [len(chat.reply(text).tokens) for text in ("A dog.", "Where?", "OK")] == [short] * 3
 
 
 def test_it_embeds_classifies_and_fills(folders):
-    texts = [source for source, _ in toy.pairs(600)]
+    texts = [source for source, _ in toy.pairs(600 if REAL else 2)]
     for name, work in {
         "bert-embed": lambda model: model.embed(texts),
         "distilbert-classify": lambda model: [one.probabilities["good"] for one in model.classify(texts)],
         "roberta-fill": lambda model: [one.probability for one in model.fill("A [MASK] runs.")[0]],
     }.items():
-        exact = diji.load(folders(name), device="cpu", precision="float32")
+        exact = diji.load(folders(name), **EXACT)
         assert relative_error(work(diji.load(folders(name), **GPU)), work(exact)) < 0.1

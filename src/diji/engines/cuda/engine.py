@@ -82,8 +82,6 @@ class CudaEngine:
             raise ValueError(f"the model takes up to {self.max_length} tokens, whose ids are below {size}")
 
     def free_bytes(self) -> int:
-        if self.device.type != "cuda":
-            return 1 << 30
         cached = torch.cuda.memory_reserved(self.device) - torch.cuda.memory_allocated(self.device)
         return torch.cuda.mem_get_info(self.device)[0] + cached
 

@@ -1,11 +1,8 @@
-"""Running on the device without waiting for it: transfers, and functions that are captured once and then replayed.
-
-On a CPU, where the tests interpret the kernels, the functions are simply called.
-"""
+"""Running on the device without waiting for it: transfers, and functions that are captured once and replayed."""
 
 import threading
 from collections.abc import Callable, Hashable, Iterator, Mapping
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, TypeVar
@@ -27,7 +24,7 @@ _lock = threading.RLock()
 @contextmanager
 def working(device: torch.device) -> Iterator[None]:
     """One thread at a time queues work, since graphs share their memory. Raises MemoryError if the device is full."""
-    with _lock, memory_errors(), torch.no_grad(), torch.cuda.device(device) if device.type == "cuda" else nullcontext():
+    with _lock, memory_errors(), torch.no_grad(), torch.cuda.device(device):
         yield
 
 
@@ -53,7 +50,7 @@ class Upload:
     def send(self, arrays: Arrays) -> None:
         """They have the first ones' shapes. PyTorch does not hand out pinned memory again before its copy is done."""
         if arrays is not self._sent:
-            staging = torch.empty(len(self._buffer), dtype=torch.uint8, pin_memory=self._buffer.is_cuda)
+            staging = torch.empty(len(self._buffer), dtype=torch.uint8, pin_memory=True)
             flat, self._sent = staging.numpy(), arrays
             for array, start in zip(arrays.values(), self._starts, strict=False):
                 flat[start : start + array.nbytes].view(array.dtype).reshape(array.shape)[...] = array
@@ -65,11 +62,10 @@ class Download:
 
     def __init__(self, *tensors: Tensor) -> None:
         self._copies = [tensor.to("cpu", non_blocking=True, copy=True) for tensor in tensors]
-        self._arrived = torch.cuda.current_stream().record_event() if tensors[0].is_cuda else None
+        self._arrived = torch.cuda.current_stream().record_event()
 
     def read(self) -> list[NDArray[Any]]:
-        if self._arrived:
-            self._arrived.synchronize()
+        self._arrived.synchronize()
         return [copy.numpy() for copy in self._copies]
 
 
@@ -99,8 +95,6 @@ class Graphs:
             captured.graph.replay()
             return captured.result
         upload = Upload(arrays, self.device)
-        if self.device.type != "cuda":
-            return function(upload.inputs)
         with _aside(self.device):
             result = function(upload.inputs)  # compiles the kernels, and does this call's work: a capture runs nothing
             self._captured[key] = self._capture(function, upload)
@@ -128,20 +122,19 @@ class Branch:
     """Work that runs beside the main line, one piece at a time, to use the processors that small kernels leave idle."""
 
     def __init__(self, device: torch.device) -> None:
-        self._stream = _stream(device, "branch") if device.type == "cuda" else None
+        self._stream = _stream(device, "branch")
         self._work: Callable[[], object] | None = None
 
     def start(self, work: Callable[[], Result]) -> Result:
         """The result is for after `join`. Until then `work` is kept, so that nothing overwrites the tensors in it."""
         self.join()
-        if self._stream:
-            self._stream.wait_stream(torch.cuda.current_stream())
+        self._stream.wait_stream(torch.cuda.current_stream())
         self._work = work
-        with torch.cuda.stream(self._stream) if self._stream else nullcontext():
+        with torch.cuda.stream(self._stream):
             return work()
 
     def join(self) -> None:
-        if self._stream and self._work:
+        if self._work:
             torch.cuda.current_stream().wait_stream(self._stream)
         self._work = None
 

@@ -30,10 +30,7 @@ class CudaLearner:
         """For sentences of up to `longest` tokens. May raise UnsupportedError."""
         self.weights, self.smoothing, self._forward = weights, smoothing, record(module.train(), longest)
         self.graphs, self._rows = Graphs(device := weights.values.device), [0, 0]
-        fusion, narrow = (
-            Fusion(self._forward, self._joins),
-            weights.for_products,
-        )
+        fusion, narrow = Fusion(self._forward, self._joins), weights.for_products
         products = [one for one in fusion.operations if isinstance(one, Product)]
         matrices, self._gradients = (
             {one: self._stacked(one, flat) for one in products} for flat in (narrow, weights.gradient)
@@ -102,6 +99,5 @@ class CudaLearner:
             for one in (first.weight, first.bias)
         )
         columns = first.weight.shape[1]
-        return None if weight is None else weight[: rows * columns].view(rows, columns), None if bias is None else bias[
-            :rows
-        ]
+        matrix = None if weight is None else weight[: rows * columns].view(rows, columns)
+        return matrix, None if bias is None else bias[:rows]

@@ -34,10 +34,8 @@ class CudaOptimizer(Optimizer):
         return torch.stack([self._loss, norm])
 
     def _update_piece(self, piece: Group, step: Tensor, scale: Tensor) -> None:
-        recipe, flat = (
-            self.recipe,
-            (self.weights.values, self.weights.for_products, self.weights.gradient, self.momentum),
-        )
+        recipe, weights = self.recipe, self.weights
+        flat = weights.values, weights.for_products, weights.gradient, self.momentum
         values, narrow, gradient, momentum = (tensor[piece.span] for tensor in flat)
         grid, count, decay = (triton.cdiv(len(values), updates.BLOCK.value),), len(values), self.decay_of(piece)
         if self.by_muon(piece):

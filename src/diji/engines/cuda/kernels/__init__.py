@@ -19,7 +19,7 @@ Tile: TypeAlias = tl.tensor
 
 def overlapping(tensor: Tensor) -> dict[str, bool]:
     """Options with which, from Hopper on, a kernel starts while the one before it ends. It must `wait_for_inputs`."""
-    overlaps = tensor.is_cuda and torch.cuda.get_device_capability(tensor.device) >= (9, 0)
+    overlaps = torch.cuda.get_device_capability(tensor.device) >= (9, 0)
     return {"OVERLAPS": True, "launch_pdl": True} if overlaps else {"OVERLAPS": False}
 
 

@@ -88,7 +88,7 @@ def thin_product(
     """`stream` has the source and the residual, and then places for their sum and for its norm. All are contiguous."""
     (rows, width), depth = target.shape, matrix[0].shape[1]
     block = triton.next_power_of_2(depth)
-    processors = torch.cuda.get_device_properties(target.device).multi_processor_count if target.is_cuda else 1
+    processors = torch.cuda.get_device_properties(target.device).multi_processor_count
     columns = max(1, min(WEIGHTS // block, triton.next_power_of_2(width // processors)))
     sizes, warps = (depth, width, block, columns), max(WARPS, block // 1024)
     _thin_product[triton.cdiv(width, columns), rows](
