@@ -121,6 +121,13 @@ def test_the_search_on_the_device_equals_the_hosts(name, width):
     assert_same(results(fast, requests), results(eager, requests))
 
 
+def test_a_full_batch_may_be_filled_up_past_its_own_size():
+    (fast, eager), requests = engines("gpt"), [Request([], [token], make_settings(), 1) for token in range(17)]
+    batch = ResidentBatch(fast, len(requests), 1)
+    slots, done = batch.join(requests), batch.step() or batch.step()
+    assert_same([done[slot] for slot in slots], results(eager, requests))
+
+
 def test_a_slot_that_is_taken_over_ignores_the_reports_on_its_last_request():
     fast, eager = engines("gpt")
     requests = [Request([], [token], make_settings(), limit) for token, limit in [(5, 1), (6, 5), (7, 9)]]

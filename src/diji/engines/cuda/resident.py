@@ -57,7 +57,7 @@ class ResidentBatch(Batch):
         super().__init__(decoder := CudaDecoder(engine, slots, width), slots, width)
         self.pool, self.device = decoder.pool, engine.device
         with working(self.device):
-            self._beams = Beams(slots + 1, width, torch, self.device)
+            self._beams = Beams(bucket(slots) + 1, width, torch, self.device)  # a step has up to a bucket of rows
         self._rules = np.full((slots + 1, RULES.value), -1)
         self._needs = np.zeros((slots, 2), np.int64)  # as in a plan
         self._joined, self._joins = np.zeros(slots, np.int64), 0  # 0 for a free slot
