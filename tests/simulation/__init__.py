@@ -9,13 +9,14 @@ from types import SimpleNamespace
 
 import pytest
 import torch
+import triton
 
 from simulation import graphs, kernels, memory, streams
 from simulation.tensors import Functions, Operations
 
 
 @contextmanager
-def simulated_gpu():
+def simulated_gpu(capability=(9, 0)):
     run, generator, autocast = threading.Thread.run, torch.Generator, torch.autocast
 
     def run_there(thread):
@@ -32,8 +33,10 @@ def simulated_gpu():
         "set_device": lambda _: None,
         "empty_cache": lambda: None,
         "is_bf16_supported": lambda **_: True,
-        "get_device_capability": lambda _: (9, 0),
-        "get_device_properties": lambda _: SimpleNamespace(multi_processor_count=1),
+        "get_device_capability": lambda _: capability,
+        "get_device_properties": lambda _: SimpleNamespace(
+            multi_processor_count=1 if triton.knobs.runtime.interpret else 132
+        ),
         "mem_get_info": lambda _=None: (memory.CAPACITY - memory.usage.taken, memory.CAPACITY),
         "memory_allocated": lambda _=None: memory.usage.taken,
         "memory_reserved": lambda _=None: memory.usage.taken,
@@ -44,9 +47,11 @@ def simulated_gpu():
             patch.setattr(torch.cuda, name, value)
         patch.setattr(torch._C, "_cuda_clearCublasWorkspaces", lambda: None, raising=False)
         patch.setattr(torch, "Generator", type("Generator", (generator,), {"__new__": lambda *_: generator()}))
+        patch.setattr(torch.backends.cudnn, "is_acceptable", lambda _: False)
         patch.setattr(torch, "autocast", lambda _, *more, **named: autocast("cpu", *more, **named))
         patch.setattr(threading.Thread, "run", run_there)
-        kernels.install(patch)
+        if triton.knobs.runtime.interpret:
+            kernels.install(patch)
         memory.freed.clear()
         memory.usage.allocations_left = -1
         yield

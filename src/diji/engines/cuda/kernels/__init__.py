@@ -3,6 +3,7 @@
 A pointer that is None leaves its part of a kernel out. Row counts are not specialised on, so no length recompiles.
 """
 
+import os
 from typing import TypeAlias
 
 import torch
@@ -10,6 +11,9 @@ import triton
 import triton.language as tl
 from torch import Tensor
 from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
+
+# Otherwise Triton 3.9 warns at each start, and later ones no longer fuse a product with a sum.
+os.environ.setdefault("TRITON_DEFAULT_FP_FUSION", "1")
 
 # Triton evaluates a kernel's annotations, and allows only its own types there.
 Pointer: TypeAlias = tl.tensor

@@ -152,7 +152,8 @@ def attend(
     count, tile = len(target), 16 if beams else BLOCK
     each = min(beams or tile, tile)
     grid, sizes = (triton.cdiv(count, each), node.width // node.d_k), (node.scale, count, each)
-    options = (
-        head_options(node) | overlapping(target) | {"QUERIES": tile, "KEYS": BLOCK, "num_warps": 2 if beams else 4}
-    )
-    _attend[grid](*inputs, target, totals, spans, *bias_of(node), *strides(*inputs, target), *sizes, **options)
+    (bias, reach), options = bias_of(node), head_options(node) | overlapping(target) | {"QUERIES": tile}
+    # With a bias or a wide head, a whole tile does not fit in the registers.
+    options["KEYS"] = BLOCK if bias is None and node.d_k <= 64 else BLOCK // 2
+    options["num_warps"] = (2 if beams else 4) * (1 if node.d_k <= 128 else 2)
+    _attend[grid](*inputs, target, totals, spans, bias, reach, *strides(*inputs, target), *sizes, **options)
