@@ -83,7 +83,7 @@ def test_a_run_that_is_stopped_goes_on_with_smaller_parts_when_memory_is_short(b
 
 
 @pytest.mark.parametrize("case", ["ffn", "lstm", "bahdanau", "gnmt", "convs2s", "float32", "no compiler"])
-def test_the_rest_trains_and_runs_there_on_plain_pytorch(briefly, monkeypatch, case):
+def test_the_rest_trains_and_runs_there_on_plain_pytorch(briefly, monkeypatch, capsys, case):
     preset, precision = {"float32": ({}, "float32"), "no compiler": ({}, "bfloat16")}.get(
         case, ({"preset": case}, None)
     )
@@ -91,6 +91,7 @@ def test_the_rest_trains_and_runs_there_on_plain_pytorch(briefly, monkeypatch, c
         monkeypatch.delenv("CC", raising=False)
         monkeypatch.setattr(support.shutil, "which", lambda *_: None)
     folder = briefly("ours", device="cuda", precision=precision, **preset)
+    assert ("cuda:0, bfloat16" in capsys.readouterr().err) == (case in ("ffn", "convs2s", "no compiler"))
     assert losses_of(folder) == pytest.approx(losses_of(briefly("theirs", **preset, **EXACT)), abs=0.05)
     ours, theirs = diji.load(folder, device="cuda"), diji.load(folder, **EXACT)
     scores = [model.translate(PAIRS[0][0], max_new_tokens=4, plain=True).score for model in (ours, theirs)]

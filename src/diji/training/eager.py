@@ -1,5 +1,6 @@
 """Gradients by PyTorch's autograd, on padded batches: for any module and any device, and the fast path's reference."""
 
+import warnings
 from collections.abc import Callable, Sequence
 from copy import deepcopy
 
@@ -16,6 +17,9 @@ from diji.training.workers import Workers
 LEAST_CHANCE = torch.finfo(torch.float32).tiny
 CACHED_LOGITS, DEVICE_LOGITS = 1 << 17, 1 << 26
 """How many are in float32 at once, on a CPU and elsewhere."""
+
+# cuDNN copies a cell's weights at each call, and advises a remedy that would move them out of the trainer's tensor.
+warnings.filterwarnings("ignore", "RNN module weights are not part of single contiguous chunk")
 
 
 class EagerLearner:

@@ -1,12 +1,13 @@
 """What this process trains on."""
 
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 
 from diji.engines.choose import check_device, check_threads, cores
 from diji.errors import DijiError
+from diji.models.config import ModelConfig, settings_of
 from diji.training.processes import Processes
 from diji.training.workers import working
 
@@ -21,6 +22,12 @@ class Hardware:
     """Of the matrix products. Weights, their gradients and the optimiser's state are float32."""
     processes: Processes
     uses_triton: bool = False
+
+    def for_model(self, config: ModelConfig) -> "Hardware":
+        """Under any autocast, cuDNN runs recurrent cells in float16, in which small gradients would vanish."""
+        if self.device.startswith("cuda") and "cell" in settings_of(config.architecture):
+            return replace(self, product_type=torch.float32, uses_triton=False)
+        return self
 
     def describe(self) -> str:
         each = f"{self.threads} CPU thread{'s' * (self.threads > 1)}" if self.device == "cpu" else self.device

@@ -142,7 +142,7 @@ class Command(Options):
         checkpoint = Checkpoint(folder.path)
         assert checkpoint.run
         recipe = make_recipe(**checkpoint.run.training["recipe"] | request.recipe)
-        batches = task.batches(checkpoint, folder.tokens(), recipe)
+        batches, hardware = task.batches(checkpoint, folder.tokens(), recipe), hardware.for_model(checkpoint.config)
 
         def validate(weights: dict[str, Tensor]) -> Report:
             precision = "bfloat16" if hardware.uses_triton else "auto"
@@ -169,7 +169,8 @@ def _follow(hardware: Hardware) -> None:
     if (start := hardware.processes.shared()) is None:
         return
     config, recipe, longest = start
-    with training(new_module(config, recipe.seed), recipe, hardware, longest) as trainer, deferred_signals():
+    module = new_module(config, recipe.seed)
+    with training(module, recipe, hardware.for_model(config), longest) as trainer, deferred_signals():
         trainer.synchronise()
         while order := hardware.processes.shared():
             trainer.step(order)
