@@ -31,6 +31,11 @@ def bias_of(node: Attention) -> tuple[Tensor | None, int]:
     return bias, 0 if bias is None else bias.shape[1] // 2
 
 
+def rows_per_turn(node: Attention) -> int:
+    """Of the side that a program loops over. With a bias or a wide head, a whole tile would not fit in registers."""
+    return BLOCK if bias_of(node)[0] is None and node.d_k <= 64 else BLOCK // 2
+
+
 @triton.jit
 def head_places(rows: Tile, stride: Number, head: Number, real: Tile, D_K: tl.constexpr, D: tl.constexpr) -> Tile:
     """The offsets of one head's features in these rows, and which of them exist."""
@@ -152,8 +157,6 @@ def attend(
     count, tile = len(target), 16 if beams else BLOCK
     each = min(beams or tile, tile)
     grid, sizes = (triton.cdiv(count, each), node.width // node.d_k), (node.scale, count, each)
-    (bias, reach), options = bias_of(node), head_options(node) | overlapping(target) | {"QUERIES": tile}
-    # With a bias or a wide head, a whole tile does not fit in the registers.
-    options["KEYS"] = BLOCK if bias is None and node.d_k <= 64 else BLOCK // 2
-    options["num_warps"] = (2 if beams else 4) * (1 if node.d_k <= 128 else 2)
-    _attend[grid](*inputs, target, totals, spans, bias, reach, *strides(*inputs, target), *sizes, **options)
+    options = head_options(node) | overlapping(target) | {"QUERIES": tile}
+    options |= {"KEYS": rows_per_turn(node), "num_warps": (2 if beams else 4) * (1 if node.d_k <= 128 else 2)}
+    _attend[grid](*inputs, target, totals, spans, *bias_of(node), *strides(*inputs, target), *sizes, **options)

@@ -17,6 +17,7 @@ from diji.engines.cuda.kernels.attention import (
     load_spans,
     next_key,
     product,
+    rows_per_turn,
     visible_scores,
 )
 from diji.engines.cuda.kernels.rows import strides
@@ -68,6 +69,7 @@ def _query_gradient(
     D_K: tl.constexpr,
     D: tl.constexpr,
     BLOCK: tl.constexpr,
+    TURN: tl.constexpr,
 ) -> None:
     head, rows = tl.program_id(1), tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
     real = rows < count
@@ -80,7 +82,7 @@ def _query_gradient(
     total, found = tl.load(totals + head * count + rows, real, 0.0), tl.zeros((BLOCK, D), tl.float32)
     start, stop = next_key(first, end, 0), tl.max(end, 0)
     while start < stop:
-        columns = start + tl.arange(0, BLOCK)
+        columns = start + tl.arange(0, TURN)
         k = load_head(keys, columns, key_stride, head // GROUP, columns < stop, D_K, D)
         v = load_head(values, columns, value_stride, head // GROUP, columns < stop, D_K, D)
         weights = tl.exp(visible_scores(q, k, columns, first, end, own, bias, head, reach, scale) - total[:, None])
@@ -89,7 +91,7 @@ def _query_gradient(
         if bias_gradient is not None:  # only self-attention has a bias, and there a query's place is its row
             corner = start - tl.program_id(0) * BLOCK
             _add_diagonals(bias_gradient + head * (2 * reach + 1), slopes, corner, reach, BLOCK)
-        start += BLOCK
+        start += TURN
     places, inside = head_places(rows, target_stride, head, real, D_K, D)
     tl.store(target + places, found * scale, inside)
 
@@ -121,6 +123,7 @@ def _key_gradient(
     D_K: tl.constexpr,
     D: tl.constexpr,
     BLOCK: tl.constexpr,
+    TURN: tl.constexpr,
 ) -> None:
     """Its tiles are `(keys, queries)`."""
     block, shared = tl.program_id(0), tl.program_id(1)
@@ -130,8 +133,8 @@ def _key_gradient(
     for_keys, for_values = tl.zeros((BLOCK, D), tl.float32), tl.zeros((BLOCK, D), tl.float32)
     start, stop = tl.load(lookers + 2 * block).to(tl.int32), tl.load(lookers + 2 * block + 1).to(tl.int32)
     turn = 0
-    while start + turn // GROUP * BLOCK < stop:
-        head, rows = shared * GROUP + turn % GROUP, start + turn // GROUP * BLOCK + tl.arange(0, BLOCK)
+    while start + turn // GROUP * TURN < stop:
+        head, rows = shared * GROUP + turn % GROUP, start + turn // GROUP * TURN + tl.arange(0, TURN)
         real = rows < stop
         first, end, own = load_spans(spans, rows, real)
         q = load_head(queries, rows, query_stride, head, real, D_K, D)
@@ -159,8 +162,9 @@ def attend_backward(
     learnt, sizes = None if bias is None else bias.grad, (node.scale, len(outputs))
     tensors = [*inputs, outputs, gradient, targets[0]]
     grid = triton.cdiv(len(outputs), BLOCK), len(totals)
+    options["TURN"] = rows_per_turn(node) if learnt is None else BLOCK  # a bias's gradient needs square tiles
     _query_gradient[grid](*tensors, totals, means, spans, learnt, bias, reach, *strides(*tensors), *sizes, **options)
-    tensors = [*inputs, gradient, *targets[1:]]
+    tensors, options["TURN"] = [*inputs, gradient, *targets[1:]], rows_per_turn(node)
     _key_gradient[len(lookers), node.kv_heads](
         *tensors, totals, means, spans, lookers, bias, reach, *strides(*tensors), *sizes, len(inputs[1]), **options
     )
