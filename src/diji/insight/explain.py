@@ -97,8 +97,8 @@ def _check_sizes(config: ModelConfig, batch: int, length: int) -> None:
         raise DijiError(f"a batch of {batch:,} is out of range: give a number from 1 to {MAX_BATCH:,}")
     if layers > MAX_LAYERS:
         raise DijiError(f"{layers:,} layers are over the limit of {MAX_LAYERS}: set fewer, since they are all alike")
-    recurrent = "cell" in settings_of(config.architecture)
-    if not 0 < length <= (longest := min(config.max_length, MAX_RECURRENT_STEPS // layers if recurrent else length)):
+    longest = min(config.max_length, MAX_RECURRENT_STEPS // layers if config.is_recurrent else length)
+    if not 0 < length <= longest:
         longest = longest if length > 0 else config.max_length
         raise DijiError(f"a length of {length:,} is out of this model's range: give a number from 1 to {longest:,}")
 

@@ -85,6 +85,10 @@ class ModelConfig(BaseModel):
             return "translate" if self.encoder_layers else "generate"
         return {"classifier": "classify", "none": "embed"}.get(self.head, "fill")
 
+    @property
+    def is_recurrent(self) -> bool:
+        return "cell" in settings_of(self.architecture)
+
 
 _FOR_ALL = {"architecture", "vocab_size", "max_length", "d_model", "encoder_layers", "decoder_layers", "dropout"}
 _FOR_ALL |= {"scale_embeddings", "share_embeddings", "tie_output", "output_bias", "output_scale"}

@@ -4,7 +4,6 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from diji.models.build import Network
-from diji.models.config import settings_of
 from diji.training.data.findings import Finding
 from diji.training.display import Display, duration
 from diji.training.hardware import Hardware
@@ -24,7 +23,7 @@ def picks(display: Display, module: Network, recipe: Recipe, hardware: Hardware)
     if config.architecture == "transformer":
         shape += f", {config.heads} heads"
         kind = f"{config.activation}, {config.positions} positions, dropout {config.dropout:g}"
-    elif "cell" in settings_of(config.architecture):
+    elif config.is_recurrent:
         shape += f", {config.cell} cells"
     display.say("Model", f"{weights:,} weights: {shape}, {kind}, vocabulary {config.vocab_size:,}")
     budget = f"{recipe.steps:,} steps" if recipe.steps else f"{recipe.minutes:g} min"

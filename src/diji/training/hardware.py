@@ -7,7 +7,7 @@ import torch
 
 from diji.engines.choose import check_device, check_threads, cores
 from diji.errors import DijiError
-from diji.models.config import ModelConfig, settings_of
+from diji.models.config import ModelConfig
 from diji.training.processes import Processes
 from diji.training.workers import working
 
@@ -25,7 +25,7 @@ class Hardware:
 
     def for_model(self, config: ModelConfig) -> "Hardware":
         """Under any autocast, cuDNN runs recurrent cells in float16, in which small gradients would vanish."""
-        if self.device.startswith("cuda") and "cell" in settings_of(config.architecture):
+        if self.device.startswith("cuda") and config.is_recurrent:
             return replace(self, product_type=torch.float32, uses_triton=False)
         return self
 

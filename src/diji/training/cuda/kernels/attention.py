@@ -158,13 +158,15 @@ def attend_backward(
     """`forward` has the queries, keys, values, outputs and totals. `targets` get the gradients of the first three."""
     *inputs, outputs, totals = forward
     (bias, reach), means, options = bias_of(node), torch.empty_like(totals), head_options(node) | {"BLOCK": BLOCK}
-    options["num_warps"] = 4 if options["D"] <= 64 else 8
+    options |= {"TURN": rows_per_turn(node), "num_warps": 4 if options["D"] <= 64 else 8}
     learnt, sizes = None if bias is None else bias.grad, (node.scale, len(outputs))
     tensors = [*inputs, outputs, gradient, targets[0]]
     grid = triton.cdiv(len(outputs), BLOCK), len(totals)
-    options["TURN"] = rows_per_turn(node) if learnt is None else BLOCK  # a bias's gradient needs square tiles
-    _query_gradient[grid](*tensors, totals, means, spans, learnt, bias, reach, *strides(*tensors), *sizes, **options)
-    tensors, options["TURN"] = [*inputs, gradient, *targets[1:]], rows_per_turn(node)
+    square = {} if learnt is None else {"TURN": BLOCK}  # as a bias's gradient needs
+    _query_gradient[grid](
+        *tensors, totals, means, spans, learnt, bias, reach, *strides(*tensors), *sizes, **options | square
+    )
+    tensors = [*inputs, gradient, *targets[1:]]
     _key_gradient[len(lookers), node.kv_heads](
         *tensors, totals, means, spans, lookers, bias, reach, *strides(*tensors), *sizes, len(inputs[1]), **options
     )
