@@ -28,6 +28,12 @@ def overlapping(tensor: Tensor) -> dict[str, bool]:
 
 
 @triton.jit
+def program_place(INNER: tl.constexpr) -> Tile:
+    """In a flat grid, since a second axis ends at 65,535. Programs that run together then share their rows."""
+    return tl.program_id(0) // INNER, tl.program_id(0) % INNER
+
+
+@triton.jit
 def wait_for_inputs(OVERLAPS: tl.constexpr) -> None:
     """Until then a kernel may read only weights, and write nothing. The next kernel may start from then on."""
     if OVERLAPS:

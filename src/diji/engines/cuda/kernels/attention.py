@@ -3,13 +3,13 @@
 A program takes a block of queries, whichever sequences they belong to, so the grid depends on no sequence's length.
 """
 
-from typing import Any
+from typing import Any, Literal
 
 import triton
 import triton.language as tl
 from torch import Tensor
 
-from diji.engines.cuda.kernels import Number, Pointer, Tile, overlapping, wait_for_inputs
+from diji.engines.cuda.kernels import Number, Pointer, Tile, overlapping, program_place, wait_for_inputs
 from diji.engines.cuda.kernels.rows import strides
 from diji.engines.graph import Attention
 
@@ -21,8 +21,8 @@ LOWEST = tl.constexpr(-1e30)
 
 
 def head_options(node: Attention) -> dict[str, Any]:
-    group = node.width // node.d_k // node.kv_heads
-    return {"GROUP": group, "D_K": node.d_k, "D": max(16, triton.next_power_of_2(node.d_k))}
+    heads, padded = node.width // node.d_k, max(16, triton.next_power_of_2(node.d_k))
+    return {"HEADS": heads, "GROUP": heads // node.kv_heads, "D_K": node.d_k, "D": padded}
 
 
 def bias_of(node: Attention) -> tuple[Tensor | None, int]:
@@ -31,9 +31,12 @@ def bias_of(node: Attention) -> tuple[Tensor | None, int]:
     return bias, 0 if bias is None else bias.shape[1] // 2
 
 
-def rows_per_turn(node: Attention) -> int:
-    """Of the side that a program loops over. With a bias or a wide head, a whole tile would not fit in registers."""
-    return BLOCK if bias_of(node)[0] is None and node.d_k <= 64 else BLOCK // 2
+def tiling(node: Attention, job: Literal["forward", "beams", "queries", "keys"]) -> tuple[int, int, int]:
+    """The rows that a program takes, those of the other side that it meets in one turn, and its warps."""
+    turn = BLOCK if bias_of(node)[0] is None and node.d_k <= 64 else BLOCK // 2  # more would not fit in registers
+    if job == "beams":
+        return 16, turn, 2 if node.d_k <= 128 else 4
+    return BLOCK, turn, 4 if node.d_k <= (128 if job == "forward" else 64) else 8
 
 
 @triton.jit
@@ -114,6 +117,7 @@ def _attend(
     scale: Number,
     count: Number,
     each: Number,
+    HEADS: tl.constexpr,
     GROUP: tl.constexpr,
     D_K: tl.constexpr,
     D: tl.constexpr,
@@ -122,7 +126,8 @@ def _attend(
     OVERLAPS: tl.constexpr,
 ) -> None:
     wait_for_inputs(OVERLAPS)
-    head, rows = tl.program_id(1), tl.program_id(0) * each + tl.arange(0, QUERIES)
+    block, head = program_place(HEADS)
+    rows = block * each + tl.arange(0, QUERIES)
     real = (tl.arange(0, QUERIES) < each) & (rows < count)
     first, end, own = load_spans(spans, rows, real)
     q = load_head(queries, rows, query_stride, head, real, D_K, D)
@@ -154,9 +159,8 @@ def attend(
     `totals`, `(heads, queries)`, gets the logarithm of each softmax's sum. With `beams`, so many queries in a row
     share their keys with each other and with no others, and get a program of their own.
     """
-    count, tile = len(target), 16 if beams else BLOCK
-    each = min(beams or tile, tile)
-    grid, sizes = (triton.cdiv(count, each), node.width // node.d_k), (node.scale, count, each)
-    options = head_options(node) | overlapping(target) | {"QUERIES": tile}
-    options |= {"KEYS": rows_per_turn(node), "num_warps": (2 if beams else 4) * (1 if node.d_k <= 128 else 2)}
+    tile, turn, warps = tiling(node, "beams" if beams else "forward")
+    count, each = len(target), min(beams or tile, tile)
+    grid, sizes = (node.width // node.d_k * triton.cdiv(count, each),), (node.scale, count, each)
+    options = head_options(node) | overlapping(target) | {"QUERIES": tile, "KEYS": turn, "num_warps": warps}
     _attend[grid](*inputs, target, totals, spans, *bias_of(node), *strides(*inputs, target), *sizes, **options)

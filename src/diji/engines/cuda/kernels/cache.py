@@ -8,7 +8,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from diji.engines.cuda.kernels import Number, Pointer, overlapping, wait_for_inputs
+from diji.engines.cuda.kernels import Number, Pointer, overlapping, program_place, wait_for_inputs
 from diji.engines.cuda.kernels.attention import FAR, bias_of, biased, head_options, load_head
 from diji.engines.cuda.kernels.rows import strides
 from diji.engines.graph import Attention
@@ -40,6 +40,7 @@ def _attend_cached(
     window: Number,
     capacity: Number,
     BEAMS: tl.constexpr,
+    HEADS: tl.constexpr,
     GROUP: tl.constexpr,
     D_K: tl.constexpr,
     D: tl.constexpr,
@@ -47,7 +48,8 @@ def _attend_cached(
     OVERLAPS: tl.constexpr,
 ) -> None:
     wait_for_inputs(OVERLAPS)
-    row, head = tl.program_id(0).to(tl.int64), tl.program_id(1)
+    row, head = program_place(HEADS)
+    row = row.to(tl.int64)
     beam, own = row % BEAMS, places + row // BEAMS * place_stride
     slot, origin, prefix = tl.load(own), tl.load(own + 1), tl.load(own + 2)
     position = tl.load(positions + row).to(tl.int32)
@@ -98,8 +100,8 @@ def attend_cached(
     A row of `places` starts with a request's slot, its first position in the cache and the length of its prefix.
     """
     _, beams, capacity = ancestry.shape
-    grid, window = (len(target), node.width // node.d_k), (node.layout and node.layout.window) or FAR.value
-    few = grid[0] * grid[1] <= FEW_PROGRAMS
+    grid, window = (node.width // node.d_k * len(target),), (node.layout and node.layout.window) or FAR.value
+    few = grid[0] <= FEW_PROGRAMS
     options = (
         head_options(node)
         | overlapping(target)

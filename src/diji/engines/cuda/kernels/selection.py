@@ -9,7 +9,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from diji.engines.cuda.kernels import Number, Pointer
+from diji.engines.cuda.kernels import Number, Pointer, program_place
 from diji.search.decoder import Ints
 from diji.search.settings import SearchSettings
 
@@ -63,12 +63,12 @@ def _hide(
 
 @triton.jit
 def _summarise(logits: Pointer, maxima: Pointer, sums: Pointer, stride: Number, VOCABULARY: tl.constexpr) -> None:
-    row, chunk = tl.program_id(1).to(tl.int64), tl.program_id(0)
+    row, chunk = program_place((VOCABULARY + CHUNK - 1) // CHUNK)
     tokens = chunk * CHUNK + tl.arange(0, CHUNK)
-    x = tl.load(logits + row * stride + tokens, tokens < VOCABULARY, -float("inf"))
+    x = tl.load(logits + row.to(tl.int64) * stride + tokens, tokens < VOCABULARY, -float("inf"))
     top = tl.max(x, 0)
-    tl.store(maxima + row * tl.num_programs(0) + chunk, top)
-    tl.store(sums + row * tl.num_programs(0) + chunk, tl.sum(tl.exp(x - tl.maximum(top, -1e30)), 0))
+    tl.store(maxima + tl.program_id(0), top)
+    tl.store(sums + tl.program_id(0), tl.sum(tl.exp(x - tl.maximum(top, -1e30)), 0))
 
 
 @triton.jit(do_not_specialize=["beams", "best"])
@@ -132,7 +132,7 @@ def select(logits: Tensor, rules: Tensor, progress: Tensor, best: int) -> tuple[
     )
     tokens = torch.empty_like(log_probs, dtype=torch.int64)
     _hide[(rows,)](logits, rules, progress, hidden, stride, progress.stride(0), beams, num_warps=1)
-    _summarise[chunks, rows](logits, maxima, sums, stride, vocabulary, num_warps=2)
+    _summarise[(rows * chunks,)](logits, maxima, sums, stride, vocabulary, num_warps=2)
     sizes = stride, progress.stride(0), beams, best, vocabulary, chunks, triton.next_power_of_2(chunks)
     _pick[(rows,)](logits, rules, progress, hidden, maxima, sums, tokens, log_probs, *sizes, num_warps=2)
     return tokens.view(-1, beams, best), log_probs.view(-1, beams, best)

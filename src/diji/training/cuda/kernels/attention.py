@@ -6,9 +6,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from diji.engines.cuda.kernels import Number, Pointer, Tile
+from diji.engines.cuda.kernels import Number, Pointer, Tile, program_place
 from diji.engines.cuda.kernels.attention import (
-    BLOCK,
     bias_of,
     biased,
     head_options,
@@ -17,7 +16,7 @@ from diji.engines.cuda.kernels.attention import (
     load_spans,
     next_key,
     product,
-    rows_per_turn,
+    tiling,
     visible_scores,
 )
 from diji.engines.cuda.kernels.rows import strides
@@ -26,9 +25,8 @@ from diji.search.decoder import Ints
 
 
 def lookers(spans: Ints, keys: int) -> Ints:
-    """`(blocks of keys, 2)`: the first query that sees any of a block, and the one after the last."""
-    starts = np.arange(0, keys, BLOCK)
-    return np.column_stack([spans[:, 1].searchsorted(starts, "right"), spans[:, 0].searchsorted(starts + BLOCK)])
+    """`(2, keys)`: the first query that sees each key, and the one after the last. The spans are in order."""
+    return np.stack([np.bincount(spans[:, edge], minlength=keys)[:keys] for edge in (1, 0)]).cumsum(1, np.int32)
 
 
 @triton.jit
@@ -65,13 +63,15 @@ def _query_gradient(
     target_stride: Number,
     scale: Number,
     count: Number,
+    HEADS: tl.constexpr,
     GROUP: tl.constexpr,
     D_K: tl.constexpr,
     D: tl.constexpr,
     BLOCK: tl.constexpr,
     TURN: tl.constexpr,
 ) -> None:
-    head, rows = tl.program_id(1), tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    block, head = program_place(HEADS)
+    rows = block * BLOCK + tl.arange(0, BLOCK)
     real = rows < count
     first, end, own = load_spans(spans, rows, real)
     q = load_head(queries, rows, query_stride, head, real, D_K, D)
@@ -89,7 +89,7 @@ def _query_gradient(
         slopes = weights * (product(given, tl.trans(v)) - mean[:, None])
         found += product(slopes, k)
         if bias_gradient is not None:  # only self-attention has a bias, and there a query's place is its row
-            corner = start - tl.program_id(0) * BLOCK
+            corner = start - block * BLOCK
             _add_diagonals(bias_gradient + head * (2 * reach + 1), slopes, corner, reach, BLOCK)
         start += TURN
     places, inside = head_places(rows, target_stride, head, real, D_K, D)
@@ -106,7 +106,6 @@ def _key_gradient(
     value_target: Pointer,
     totals: Pointer,
     means: Pointer,
-    spans: Pointer,
     lookers: Pointer,
     bias: Pointer,
     reach: Number,
@@ -119,6 +118,7 @@ def _key_gradient(
     scale: Number,
     count: Number,
     key_count: Number,
+    HEADS: tl.constexpr,
     GROUP: tl.constexpr,
     D_K: tl.constexpr,
     D: tl.constexpr,
@@ -126,22 +126,22 @@ def _key_gradient(
     TURN: tl.constexpr,
 ) -> None:
     """Its tiles are `(keys, queries)`."""
-    block, shared = tl.program_id(0), tl.program_id(1)
+    block, shared = program_place(HEADS // GROUP)
     columns = block * BLOCK + tl.arange(0, BLOCK)
     k = load_head(keys, columns, key_stride, shared, columns < key_count, D_K, D)
     v = load_head(values, columns, value_stride, shared, columns < key_count, D_K, D)
     for_keys, for_values = tl.zeros((BLOCK, D), tl.float32), tl.zeros((BLOCK, D), tl.float32)
-    start, stop = tl.load(lookers + 2 * block).to(tl.int32), tl.load(lookers + 2 * block + 1).to(tl.int32)
-    turn = 0
+    first = tl.load(lookers + columns, columns < key_count, 0)
+    end = tl.load(lookers + key_count + columns, columns < key_count, 0)
+    start, stop, turn = next_key(first, end, 0), tl.max(tl.where(first < end, end, 0), 0), 0
     while start + turn // GROUP * TURN < stop:
         head, rows = shared * GROUP + turn % GROUP, start + turn // GROUP * TURN + tl.arange(0, TURN)
         real = rows < stop
-        first, end, own = load_spans(spans, rows, real)
         q = load_head(queries, rows, query_stride, head, real, D_K, D)
         given = load_head(gradient, rows, gradient_stride, head, real, D_K, D)
         total, mean = tl.load(totals + head * count + rows, real, 0.0), tl.load(means + head * count + rows, real, 0.0)
-        scores = biased(product(k, tl.trans(q)) * scale, columns[:, None] - own[None, :], bias, head, reach)
-        seen = (columns[:, None] >= first[None, :]) & (columns[:, None] < end[None, :])
+        scores = biased(product(k, tl.trans(q)) * scale, columns[:, None] - rows[None, :], bias, head, reach)
+        seen = (rows[None, :] >= first[:, None]) & (rows[None, :] < end[:, None])
         weights = tl.exp(tl.where(seen, scores - total[None, :], -float("inf")))
         for_values += product(weights, given)
         for_keys += product(weights * (product(v, tl.trans(given)) - mean[None, :]), q)
@@ -157,16 +157,19 @@ def attend_backward(
 ) -> None:
     """`forward` has the queries, keys, values, outputs and totals. `targets` get the gradients of the first three."""
     *inputs, outputs, totals = forward
-    (bias, reach), means, options = bias_of(node), torch.empty_like(totals), head_options(node) | {"BLOCK": BLOCK}
-    options |= {"TURN": rows_per_turn(node), "num_warps": 4 if options["D"] <= 64 else 8}
+    (bias, reach), means, options = bias_of(node), torch.empty_like(totals), head_options(node)
     learnt, sizes = None if bias is None else bias.grad, (node.scale, len(outputs))
-    tensors = [*inputs, outputs, gradient, targets[0]]
-    grid = triton.cdiv(len(outputs), BLOCK), len(totals)
-    square = {} if learnt is None else {"TURN": BLOCK}  # as a bias's gradient needs
-    _query_gradient[grid](
-        *tensors, totals, means, spans, learnt, bias, reach, *strides(*tensors), *sizes, **options | square
+    tensors, (block, turn, warps) = [*inputs, outputs, gradient, targets[0]], tiling(node, "queries")
+    options |= {
+        "BLOCK": block,
+        "TURN": turn if learnt is None else block,
+        "num_warps": warps,
+    }  # a bias's gradient needs squares
+    _query_gradient[(len(totals) * triton.cdiv(len(outputs), block),)](
+        *tensors, totals, means, spans, learnt, bias, reach, *strides(*tensors), *sizes, **options
     )
-    tensors = [*inputs, gradient, *targets[1:]]
-    _key_gradient[len(lookers), node.kv_heads](
-        *tensors, totals, means, spans, lookers, bias, reach, *strides(*tensors), *sizes, len(inputs[1]), **options
+    tensors, (block, turn, warps) = [*inputs, gradient, *targets[1:]], tiling(node, "keys")
+    options |= {"BLOCK": block, "TURN": turn, "num_warps": warps}
+    _key_gradient[(node.kv_heads * triton.cdiv(len(inputs[1]), block),)](
+        *tensors, totals, means, lookers, bias, reach, *strides(*tensors), *sizes, len(inputs[1]), **options
     )
