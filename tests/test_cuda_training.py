@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 from devices import DTYPES, REAL, lightened, on_gpu
-from test_gradients import BATCH, SHAPES, SMOOTHING, assert_agree, batch_of, model_of, outcome
+from test_gradients import BATCH, SHAPES, SMOOTHING, assert_agree, batch_of, model_of, outcome, twins
 from tiny import relative_error, tiny_model
 
 from diji.models.config import PRESETS
@@ -26,10 +26,13 @@ TOLERANCE = {torch.float32: 1e-3, torch.bfloat16: 0.15}
 SMALL = lightened({})
 
 
-def check(model, batches, dtype=torch.float32, prepare=lambda weights: None):
+def check(model, batches, dtype=torch.float32, prepare=lambda weights: None, **loss):
     weights = Weights(model.to("cuda"), narrow=dtype == torch.bfloat16)
     prepare(weights)
-    eager, fast = EagerLearner(model, SMOOTHING, torch.float32), CudaLearner(model, weights, SMOOTHING, 140)
+    eager, fast = (
+        EagerLearner(model, SMOOTHING, torch.float32, **loss),
+        CudaLearner(model, weights, SMOOTHING, 140, **loss),
+    )
     for batch in batches:
         surprise, gradients = outcome(fast, weights, [Part(batch, 0)])
         expected, wanted = outcome(eager, weights, [Part(batch, 0)])
@@ -60,6 +63,11 @@ def test_a_single_stack_matches_autograd(settings):
     check(
         model, [Batch(BATCH.sides[1:], np.where(BATCH.labels < 0, IGNORED, BATCH.labels % model.output.out_features))]
     )
+
+
+def test_consistency_matches_autograd(monkeypatch):
+    monkeypatch.setattr("diji.training.cuda.kernels.loss.MOST_LOGITS", 512)
+    check(model_of("2017", **SMALL), [twins()], consistency=3)
 
 
 def test_lora_matches_autograd():

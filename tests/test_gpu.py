@@ -67,8 +67,8 @@ def test_a_translator_trains_and_runs_there_with_its_safeguards(corpus, tmp_path
 def test_a_run_that_is_stopped_goes_on_with_smaller_parts_when_memory_is_short(briefly, monkeypatch, caplog):
     step, learn = trainer.Trainer.step, Lesson.learn
 
-    def short(self, smoothing):
-        surprise = learn(self, smoothing)
+    def short(self, *weights):
+        surprise = learn(self, *weights)
         if len(self.inputs["labels"]) > 64 and torch.cuda.is_current_stream_capturing():
             torch.empty(1 << 50, device="cuda")
         return surprise

@@ -118,6 +118,33 @@ def test_the_loss_is_pytorchs_smoothed_cross_entropy(learners):
     assert_agree(actual, (surprise, {name: weight.grad for name, weight in weights.learnt.items()}), 1e-4)
 
 
+def twins():
+    """Two halves that differ in their tokens alone, and so disagree without dropout."""
+    first, second = (batch_of([(6, 9), (4, 2)], seed) for seed in (0, 1))
+    sides = (
+        Packed(*map(np.concatenate, zip(*side, strict=True))) for side in zip(first.sides, second.sides, strict=True)
+    )
+    return Batch(tuple(sides), np.tile(first.labels, 2))
+
+
+def test_consistency_adds_both_divergences_between_the_halves(learners):
+    (weights, _, eager), batch = learners, twins()
+    actual = outcome(EagerLearner(eager.module, SMOOTHING, torch.float32, consistency=3), weights, [Part(batch, 0)])
+    weights.gradient.zero_()
+    sentences = zip(
+        *(torch.tensor(side.tokens)[None].split(list(side.lengths), 1) for side in batch.sides), strict=True
+    )
+    logits, labels = torch.cat([eager.module(*pair)[0] for pair in sentences]), torch.tensor(batch.labels)
+    first, second = logits[labels != IGNORED].log_softmax(-1).chunk(2)
+    apart = sum(
+        functional.kl_div(*pair, reduction="sum", log_target=True) for pair in [(first, second), (second, first)]
+    )
+    loss = functional.cross_entropy(logits, labels, reduction="sum", label_smoothing=SMOOTHING) + 3 * apart / 2
+    (loss * SCALE).backward()
+    surprise = functional.cross_entropy(logits, labels, reduction="sum").item()
+    assert_agree(actual, (surprise, {name: weight.grad for name, weight in weights.learnt.items()}), 1e-4)
+
+
 @pytest.mark.parametrize("rank", [4, 16])
 def test_lora_learns_only_its_own_matrices_and_merges_exactly(rank):
     model, plain = model_of("bart"), model_of("bart")

@@ -99,6 +99,20 @@ def test_odd_widths_train_on_autograd_and_say_so(corpus, tmp_path, caplog):
     assert losses[-1] < losses[0] / 2
 
 
+def test_consistency_changes_a_run_only_where_dropout_makes_the_twins_differ(corpus, tmp_path):
+    valid = toy.write(tmp_path, "valid", [("the", "der")])
+
+    def losses(dropout, consistency):
+        settings = toy.TINY | {"dropout": dropout, "consistency": consistency, "part_tokens": 200, "validations": 1}
+        folder = tmp_path / f"{dropout}-{consistency}"
+        diji.train(corpus[0], folder, valid=valid, steps=4, settings=settings, precision="float32")
+        return [record["loss"] for record in metrics(folder) if "loss" in record]
+
+    assert losses(0, 30) == pytest.approx(losses(0, 0), abs=2e-3)
+    weak, strong = losses(0.3, 0.01), losses(0.3, 30)
+    assert weak[0] == pytest.approx(strong[0]) and weak[-1] < strong[-1] - 0.02
+
+
 def test_early_stopping_keeps_the_best_model(corpus, trained, tmp_path):
     ruinous = {"learning_rate": 0.5, "warmup_steps": 2000, "patience": 2, "validations": 100, "batch_tokens": 64}
     swapped = toy.write(tmp_path, "other", [(source, target[::-1]) for source, target in toy.pairs(200, seed=3)])

@@ -202,3 +202,13 @@ def test_the_model_grows_with_the_budget_but_not_past_the_data():
     assert width(10**9, 0.1) < width(10**9, 30) < width(10**9, 10_000)
     assert width(10**4, 10_000) < width(10**6, 10_000) < width(10**9, 10_000)
     assert (width(10**4, 1, "base"), width(10**9, 100, d_model=48)) == (512, 48)
+
+
+def test_consistency_is_picked_for_many_passes_on_a_gpu_unless_it_is_refused_or_pointless():
+    def picked(corpus_tokens=400_000, on_cpu=False, model=(), **asked):
+        job, asked = plan.Job(corpus_tokens, 7e14, on_cpu), asked | {"minutes": 1}
+        config = plan.pick_model(job, 4000, "t5", dict(model), asked)
+        return plan.pick_recipe(job, config, asked, None).consistency, config.dropout
+
+    assert picked() == (3, 0.24) and picked(consistency=0) == picked(on_cpu=True) == (0, 0.3)
+    assert picked(model={"dropout": 0}) == picked(corpus_tokens=10**9) == (0, 0)

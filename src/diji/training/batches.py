@@ -62,6 +62,12 @@ class Batch:
         edges = np.unique(sizes.searchsorted(np.arange(count + 1) * sizes[-1] / count, side="right"))
         return [self._only(first, end) for first, end in pairwise(edges)]
 
+    def repeated(self, copies: int) -> "Batch":
+        if copies == 1:
+            return self
+        sides = tuple(Packed(np.tile(side.tokens, copies), np.tile(side.lengths, copies)) for side in self.sides)
+        return Batch(sides, np.tile(self.labels, copies))
+
     def _only(self, first: int, end: int) -> "Batch":
         sides = tuple(Packed(side.tokens[side.span(first, end)], side.lengths[first:end]) for side in self.sides)
         return Batch(sides, self.labels[self.sides[-1].span(first, end)])

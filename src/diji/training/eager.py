@@ -26,10 +26,16 @@ class EagerLearner:
     """Each worker takes its own parts from end to end, so that no thread waits for another in every small operation."""
 
     def __init__(
-        self, module: Network, smoothing: float, product_type: torch.dtype, workers: Workers | None = None
+        self,
+        module: Network,
+        smoothing: float,
+        product_type: torch.dtype,
+        workers: Workers | None = None,
+        consistency: float = 0.0,
     ) -> None:
+        """With `consistency`, the second half of each part must have the first half's lengths and labels."""
         self.module, self.workers = module.train(), workers or Workers()
-        self._lanes = [_Lane(module, smoothing, product_type, bool(n)) for n in range(self.workers.count)]
+        self._lanes = [_Lane(module, smoothing, consistency, product_type, bool(n)) for n in range(self.workers.count)]
 
     def backward(self, parts: Sequence[Part], loss_scale: float) -> float:
         def work(number: int) -> float:
@@ -58,8 +64,11 @@ class _Dropout(nn.Module):
 class _Lane:
     """A copy of a module that shares its weights' memory and, unless it is `apart`, their gradients."""
 
-    def __init__(self, module: Network, smoothing: float, product_type: torch.dtype, apart: bool) -> None:
-        self.smoothing, self.product_type, self.device = smoothing, product_type, next(module.parameters()).device
+    def __init__(
+        self, module: Network, smoothing: float, consistency: float, product_type: torch.dtype, apart: bool
+    ) -> None:
+        self.smoothing, self.consistency = smoothing, consistency
+        self.product_type, self.device = product_type, next(module.parameters()).device
         self.generator = torch.Generator(self.device)
         swapped: dict[int, object] = {
             id(weight): nn.Parameter(weight.data, weight.requires_grad) if apart else weight
@@ -81,9 +90,10 @@ class _Lane:
         self.generator.manual_seed(part.seed)
         with torch.autocast(self.device.type, torch.bfloat16, enabled=self.product_type == torch.bfloat16):
             logits = self.module(source, target, source_real)
-        gradient = logits.detach()
-        rows = max(1, (CACHED_LOGITS if logits.is_cpu else DEVICE_LOGITS) // logits.shape[-1])
-        pieces = zip(gradient.flatten(0, 1).split(rows), labels.view(-1, 1).split(rows), strict=True)
+        gradient, copies, width = logits.detach(), 2 if self.consistency else 1, logits.shape[-1]
+        rows = max(1, (CACHED_LOGITS if logits.is_cpu else DEVICE_LOGITS) // (copies * width))
+        gradients, labels = gradient.view(copies, -1, width), labels.view(copies, -1, 1)
+        pieces = zip(gradients.split(rows, dim=1), labels.split(rows, dim=1), strict=True)
         surprise = torch.stack([self._to_gradient(*piece, loss_scale) for piece in pieces]).sum()
         logits.backward(gradient)
         return surprise
@@ -93,12 +103,16 @@ class _Lane:
         labelled, labels = labels != IGNORED, labels.clamp(min=0)
         chances = functional.softmax(logits, dim=-1, dtype=torch.float32)  # several times faster than exp(log_softmax)
         surprise = -chances.gather(-1, labels).clamp(min=LEAST_CHANCE).log().where(labelled, 0).sum()
+        if self.consistency:  # the gradient of the mean of both Kullback-Leibler divergences
+            leads = logits.float() - logits.flip(0)
+            leads -= (chances * leads).sum(-1, keepdim=True)
+            chances += (chances * (leads + 1) - chances.flip(0)) * (self.consistency / 2)
         gradient = chances.sub_(self.smoothing / logits.shape[-1])
         gradient.scatter_add_(-1, labels, gradient.new_full(labels.shape, self.smoothing - 1))
         logits.copy_(gradient.mul_(labelled * scale))
         return surprise
 
     def _padded(self, tokens: Ints, lengths: Ints, filling: int) -> tuple[Tensor, Tensor]:
-        real = torch.arange(lengths.max()) < torch.from_numpy(lengths)[:, None]
+        real = torch.arange(int(lengths.max())) < torch.from_numpy(lengths)[:, None]
         padded = torch.full(real.shape, filling).masked_scatter(real, torch.from_numpy(tokens))
         return padded.to(self.device), real.to(self.device)

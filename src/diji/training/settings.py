@@ -57,6 +57,8 @@ class Recipe(BaseModel):
     """Tokens that go through the model at once. A step adds up the gradients of as many parts as it needs."""
 
     label_smoothing: float = Field(0.1, ge=0, lt=1)
+    consistency: float = Field(0.0, ge=0, le=100)
+    """Above 0, each example goes through the model twice, and this weighs their disagreement (R-Drop)."""
     optimizer: Literal["muon", "adamw"] = "muon"
     learning_rate: float = Field(0.005, gt=0, le=100)
     """At its peak."""

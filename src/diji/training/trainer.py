@@ -1,6 +1,7 @@
 """One step of training, the same in every process: gradients, their sum over the processes, and the update."""
 
 import logging
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -74,9 +75,11 @@ class Trainer:
 
     def _backward(self, order: Order) -> Tensor:
         """If the GPU runs out of memory, parts are halved, which changes nothing but dropout's masks."""
-        processes, tokens = self.hardware.processes, order.batch.labelled
+        processes, copies = self.hardware.processes, 2 if self.recipe.consistency else 1
+        tokens = copies * order.batch.labelled
         while True:
-            batches = order.batch.split(self.part_tokens, order.shares)
+            batches = order.batch.split(math.ceil(self.part_tokens / copies), order.shares)
+            batches = [batch.repeated(copies) for batch in batches]
             seeds = np.random.SeedSequence([self.recipe.seed, order.number]).generate_state(len(batches)).tolist()
             parts = list(map(Part, batches, seeds))[processes.rank :: processes.count]
             try:
@@ -139,7 +142,7 @@ def training(module: Network, recipe: Recipe, hardware: Hardware, longest: int) 
             log.warning("the fast trainer cannot take this model (%s), so it trains on PyTorch's autograd", error)
         if pair is None:
             weights.narrow = None
-            learner = EagerLearner(module, recipe.label_smoothing, hardware.product_type, workers)
+            learner = EagerLearner(module, recipe.label_smoothing, hardware.product_type, workers, recipe.consistency)
             pair = learner, Optimizer(weights, recipe, workers, hardware.product_type)
         stack.enter_context(torch.enable_grad())
         yield Trainer(module, recipe, hardware, weights, *pair, recipe.part_tokens)
@@ -150,6 +153,8 @@ def _on_cpu(
 ) -> tuple[Learner, Optimizer]:
     from diji.training.cpu.learner import CpuLearner
 
+    if recipe.consistency:
+        raise UnsupportedError("consistency, on a CPU")
     learner = CpuLearner(module, weights, workers, recipe.label_smoothing, recipe.part_tokens + longest, longest)
     return learner, Optimizer(weights, recipe, workers, hardware.product_type)
 
@@ -158,4 +163,5 @@ def _on_gpu(module: Transformer, weights: Weights, recipe: Recipe, longest: int)
     from diji.training.cuda.learner import CudaLearner
     from diji.training.cuda.optimizer import CudaOptimizer
 
-    return CudaLearner(module, weights, recipe.label_smoothing, longest), CudaOptimizer(weights, recipe)
+    learner = CudaLearner(module, weights, recipe.label_smoothing, longest, recipe.consistency)
+    return learner, CudaOptimizer(weights, recipe)

@@ -16,6 +16,7 @@ from diji.engines.cuda.operations import Activate, AddNorm, Operation, Product, 
 from diji.engines.graph import Attention, Elementwise, Linear, Lookup, Node
 from diji.training.cuda.kernels import rows
 from diji.training.cuda.kernels.attention import attend_backward
+from diji.training.cuda.kernels.loss import cross_entropy
 
 Stacked = tuple[Tensor | None, Tensor | None]
 """A product's part for its weights, and for its biases."""
@@ -38,12 +39,13 @@ class Lesson(Pass):
         self._wholes: dict[Product, Tensor] = {}  # its layers' gradients, side by side
         self._branch = Branch(program.device)
 
-    def learn(self, smoothing: float) -> Tensor:
+    def learn(self, smoothing: float, consistency: float) -> Tensor:
         """Gives the sum of the labels' negative log-probabilities."""
         node, operations = self.fusion.forward.logits, self.fusion.operations
         logits = self.run(operations)[node]
         whole = self._wholes[self._products[node]] = logits.as_strided((len(logits), logits.stride(0)), logits.stride())
-        surprises = rows.cross_entropy(whole, node.width, self.inputs["labels"], self.inputs["scale"], smoothing)
+        labels, scale, half = self.inputs["labels"], self.inputs["scale"], self.inputs.get("half")
+        surprises = cross_entropy(whole, node.width, labels, scale, half, smoothing, consistency)
         del logits, whole
         with closing(self._branch):
             for operation in reversed(operations):
@@ -105,8 +107,7 @@ class Lesson(Pass):
         for_total = self._gradient(total) if total and self._terms[total] else None
         given = [None if term is None else term.contiguous() for term in (*(*terms, None, None)[:2], for_total)]
         normed = self.values[total or source].contiguous() if norm else None
-        # A product's result is narrow, and the residual stream is not.
-        found = [self.new(node, None if isinstance(node, Linear) else torch.float32) for node in operation.inputs]
+        found = [self.new(node, self.values[node].dtype) for node in operation.inputs]
         rows.add_norm_backward(normed, given, found[0], found[1] if residual else None, self.mask(operation), norm)
         for node, term in zip(operation.inputs, found, strict=True):
             self._terms[node].append(term)

@@ -26,9 +26,12 @@ SLACK = 1.01
 
 
 class CudaLearner:
-    def __init__(self, module: Transformer, weights: Weights, smoothing: float, longest: int) -> None:
-        """For sentences of up to `longest` tokens. May raise UnsupportedError."""
-        self.weights, self.smoothing, self._forward = weights, smoothing, record(module.train(), longest)
+    def __init__(
+        self, module: Transformer, weights: Weights, smoothing: float, longest: int, consistency: float = 0.0
+    ) -> None:
+        """As `EagerLearner`, for sentences of up to `longest` tokens. May raise UnsupportedError."""
+        self.weights, self.smoothing, self.consistency = weights, smoothing, consistency
+        self._forward = record(module.train(), longest)
         self.graphs, self._rows = Graphs(device := weights.values.device), [0, 0]
         fusion, narrow = Fusion(self._forward, self._joins), weights.for_products
         products = [one for one in fusion.operations if isinstance(one, Product)]
@@ -67,6 +70,8 @@ class CudaLearner:
         for key_side, own in combinations_with_replacement(range(len(sides)), 2):
             arrays[f"lookers {own} {key_side}"] = lookers(arrays[f"spans {own} {key_side}"], rows[key_side])
         arrays["labels"] = packing.filled(part.batch.labels, rows[-1], IGNORED)
+        if self.consistency:
+            arrays["half"] = np.array([len(part.batch.labels) // 2])
         return arrays | {"seed": np.array([part.seed]), "scale": np.array([loss_scale], np.float32)}
 
     def _learn(self, inputs: Inputs) -> Tensor:
@@ -76,7 +81,7 @@ class CudaLearner:
         for table, value in zip(derived, tables, strict=True):
             table.value.copy_(value)
             table.value.grad.zero_()  # type: ignore[union-attr]
-        surprise = Lesson(self._program, inputs, self._gradients).learn(self.smoothing)
+        surprise = Lesson(self._program, inputs, self._gradients).learn(self.smoothing, self.consistency)
         for table, value in zip(derived, tables, strict=True):
             assert table.value.grad is not None
             learnt = list(table.module.parameters())

@@ -1,6 +1,5 @@
-"""The gradients of what happens to each token alone, and the loss."""
+"""The gradients of what happens to each token alone."""
 
-import torch
 import triton
 import triton.language as tl
 from torch import Tensor
@@ -151,45 +150,3 @@ def add_rows(source: Tensor, target: Tensor) -> None:
     across = triton.cdiv(width, block)
     grid = min(triton.cdiv(rows, each), triton.cdiv(MOST_PROGRAMS, across)), across
     _add_rows[grid](source, target, source.stride(0), rows, width, block, each)
-
-
-@triton.jit
-def _cross_entropy(
-    logits: Pointer,
-    labels: Pointer,
-    surprises: Pointer,
-    loss_scale: Pointer,
-    smoothing: Number,
-    VOCABULARY: tl.constexpr,
-    WIDTH: tl.constexpr,
-    BLOCK: tl.constexpr,
-) -> None:
-    row = tl.program_id(0).to(tl.int64)
-    own, label = logits + row * WIDTH, tl.load(labels + row).to(tl.int32)
-    chosen = tl.load(own + tl.maximum(label, 0)).to(tl.float32)
-    top, total = tl.full((), -float("inf"), tl.float32), tl.zeros((), tl.float32)
-    for start in range(0, WIDTH, BLOCK):
-        tokens = start + tl.arange(0, BLOCK)
-        x = tl.where(tokens < VOCABULARY, tl.load(own + tokens, tokens < WIDTH).to(tl.float32), -float("inf"))
-        higher = tl.maximum(top, tl.max(x, 0))
-        top, total = higher, total * tl.exp(top - higher) + tl.sum(tl.exp(x - higher), 0)
-    log_total = top + tl.log(total)
-    tl.store(surprises + row, tl.where(label < 0, 0.0, log_total - chosen))
-    scale = tl.where(label < 0, 0.0, tl.load(loss_scale))
-    tl.debug_barrier()  # every thread has read the label's logit
-    for start in range(0, WIDTH, BLOCK):
-        tokens = start + tl.arange(0, BLOCK)
-        chances = tl.exp(tl.load(own + tokens, tokens < WIDTH, 0.0).to(tl.float32) - log_total)
-        wanted = tl.where(tokens == label, 1 - smoothing, 0.0) + smoothing / VOCABULARY
-        tl.store(own + tokens, tl.where(tokens < VOCABULARY, (chances - wanted) * scale, 0.0), tokens < WIDTH)
-
-
-def cross_entropy(logits: Tensor, vocabulary: int, labels: Tensor, scale: Tensor, smoothing: float) -> Tensor:
-    """Overwrites the logits with their gradient, a row at a time, and gives each label's negative log-probability."""
-    (rows, width), surprises = logits.shape, torch.empty_like(labels, dtype=torch.float32)
-    block = min(8192, triton.next_power_of_2(width))
-    sizes = vocabulary, width, block
-    _cross_entropy[(rows,)](
-        logits, labels, surprises, scale, smoothing, *sizes, num_warps=min(16, max(1, block // 512))
-    )
-    return surprises
