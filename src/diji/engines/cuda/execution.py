@@ -1,4 +1,4 @@
-"""One forward pass through a model's operations. Values are `(tokens, width)`; the residual stream is float32."""
+"""One forward pass through a model's operations. Values are `(tokens, width)`; residual sums are float32."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -38,6 +38,7 @@ class Pass:
         self.program, self.fusion, self.inputs = program, program.fusion, inputs
         self.values: dict[Node, Tensor] = {}
         self._narrowed: dict[Node, Tensor] = {}
+        self._rectified: set[Node] = set()
 
     def run(self, operations: Iterable[Operation]) -> dict[Node, Tensor]:
         """Gives the values that none of the operations was the last to read."""
@@ -80,6 +81,8 @@ class Pass:
                 return self._product(operation, node.factor)
             case AddNorm(), _:
                 return self._add_norm(operation)
+            case Activate(inputs=(source,)), _ if source in self._rectified:
+                return values[source]
             case Activate(inputs=(source, *other)), _:
                 gated = values[other[0]] if other else None
                 rows.activate(values[source], gated, operation.function, target := self.new(node))
@@ -98,7 +101,10 @@ class Pass:
         (weight, bias), source = self.program.matrices[operation], self.narrow(operation.inputs[0])
         is_wide = operation.node is self.fusion.forward.logits and not self.trains
         result = self.new(operation.node, torch.float32 if is_wide else None, len(weight))
-        if bias is not None and not is_wide:
+        if bias is not None and self.fusion.is_rectified(operation):
+            torch._addmm_activation(bias, source, weight.T, alpha=factor, out=result)
+            self._rectified.add(operation.node)
+        elif bias is not None and not is_wide:
             torch.addmm(bias, source, weight.T, alpha=factor, out=result)
         else:
             multiply(source, weight.T, result, factor)
@@ -118,7 +124,8 @@ class Pass:
             narrowly = [isinstance(reader, Linear | Attention) for reader in self.fusion.readers[norm]]
             if any(narrowly):
                 narrow = self._narrowed[norm] = self.new(norm)
-            if not narrowly or not all(narrowly):
+            # Training rounds the stream after a norm, as it does the product's input, and so moves far fewer bytes.
+            if narrow is None or not (all(narrowly) or self.trains):
                 wide = self.new(norm, torch.float32)
         assert source is not None
         rows.add_norm(source, residual, self.mask(operation), operation.norm, (total, wide, narrow))

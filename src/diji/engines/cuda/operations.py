@@ -8,7 +8,7 @@ from torch import Tensor
 
 from diji.engines.base import UnsupportedError
 from diji.engines.forward import Forward
-from diji.engines.functions import ADD, MULTIPLY, SCALE
+from diji.engines.functions import ADD, MULTIPLY, RELU, SCALE
 from diji.engines.graph import Attention, Dropout, Elementwise, Linear, Lookup, Node, Norm, Shuffle, readers_of
 
 WIDEST_ROW, WIDEST_HEAD = 1 << 15, 256
@@ -78,6 +78,13 @@ class Fusion:
                 latest[source] = operation
             self.operations.append(operation)
         self.last_readers = {source: operation for operation in self.operations for source in operation.inputs}
+
+    def is_rectified(self, product: Product) -> bool:
+        """Whether only a ReLU reads it, which cuBLAS can apply as it adds the bias."""
+        match product.layers, self.readers[product.node]:
+            case [Linear(bias=Tensor())], [Elementwise(function=function)]:
+                return function == RELU
+        return False
 
     def _ending_at(self, node: Node) -> Operation:
         match node:
