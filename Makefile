@@ -1,4 +1,6 @@
 PYTHON ?= python3
+# Eole's tokenizer has no build for a later one.
+EOLE_PYTHON ?= python3.12
 BIN := .venv/bin
 DATA_FOLDER = $(or $(DATA),$(error set DATA to the folder that the benchmark's page in docs/ describes))
 
@@ -14,7 +16,7 @@ test: .venv/installed-test browser
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/pytest -q -rfEs
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q -rfEs --numprocesses 2 --dist loadfile
 
 # The page's tests need Chromium. Where it cannot be installed, they are skipped and say so.
 browser:
@@ -44,7 +46,7 @@ training-benchmark: .venv/installed .venv/eole/installed
 	$(BIN)/python benchmarks/training/run.py --data $(DATA_FOLDER) --eole-python .venv/eole/bin/python
 
 .venv/eole/installed: benchmarks/training/eole-requirements.txt
-	$(PYTHON) -m venv .venv/eole
+	$(EOLE_PYTHON) -m venv .venv/eole
 	.venv/eole/bin/python -m pip install --requirement $<
 	touch $@
 
@@ -56,5 +58,5 @@ $(BIN)/python:
 	touch $@
 
 .venv/installed-%: pyproject.toml constraints.txt | $(BIN)/python
-	$(BIN)/python -m pip install --constraint constraints.txt --editable ".[$*]"
+	$(BIN)/python -m pip install --no-compile --constraint constraints.txt --editable ".[$*]"
 	touch $@

@@ -105,7 +105,9 @@ def embedding(data):
         settings = [split | {"file": file, "batch": batch} for file in files for split in SPLITS for batch in batches]
         peers = {"ONNX Runtime": (sides.onnx_embeds, settings)}
         vectors = race(name, (MINI, texts), lambda run: len(run[0]) / run[1], sides.diji_embeds, peers)
-        assert np.mean(list(map(cosine_distance, *vectors.values()))) < 0.1, "the two do not run the same model"
+        assert np.mean(list(map(cosine_distance, *vectors.values(), strict=True))) < 0.1, (
+            "the two do not run the same model"
+        )
 
 
 def both_precisions(model):
@@ -127,7 +129,7 @@ def quality(data):
         report(model, f"perplexity {before:.2f} to {after:.2f} ({after / before - 1:+.2%}); mean KL {divergence:.4f}")
     texts = news(data)[::4]
     vectors = (side.embed(texts) for side in both_precisions(MINI))
-    report(MINI, f"mean cosine {1 - np.mean(list(map(cosine_distance, *vectors))):.5f}")
+    report(MINI, f"mean cosine {1 - np.mean(list(map(cosine_distance, *vectors, strict=True))):.5f}")
     _, texts, labels = zip(*read_pairs([data / "sst2/dev.tsv"], Wanted(labelled=True)), strict=True)
     report(SST2, " to ".join(f"{side.accuracy(texts, labels).accuracy:.2%}" for side in both_precisions(SST2)))
 

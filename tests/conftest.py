@@ -18,8 +18,9 @@ settings.load_profile("seeded")
 
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
-    """Tests neither read nor fill the user's cache."""
-    os.environ["DIJI_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+    """Tests neither read nor fill the user's cache. pytest-xdist's workers share one, so each kernel compiles once."""
+    own = tmp_path_factory.getbasetemp()
+    os.environ["DIJI_CACHE"] = str((own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "cache")
 
 
 @pytest.fixture

@@ -54,9 +54,12 @@ def test_it_scores_and_encodes_like_the_module(name, dtype):
     fast, eager = engines(name, dtype)
     sources = random_sequences([1, 17, 70]) if eager.module.encoder else None
     targets = random_sequences([66, 1, 33], seed=1) if eager.module.decoder else None
-    assert max(map(relative_error, fast.score(sources, targets), eager.score(sources, targets))) < TOLERANCE[dtype]
+    assert (
+        max(map(relative_error, fast.score(sources, targets), eager.score(sources, targets), strict=True))
+        < TOLERANCE[dtype]
+    )
     if sources:
-        assert max(map(relative_error, fast.encode(sources), eager.encode(sources))) < TOLERANCE[dtype]
+        assert max(map(relative_error, fast.encode(sources), eager.encode(sources), strict=True)) < TOLERANCE[dtype]
 
 
 @pytest.mark.parametrize("dtype", DTYPES)

@@ -27,7 +27,7 @@ def test_the_same_results_as_transformers(folders, tmp_path, name):
     vectors = (expected.hidden_states[-1] * real).sum(dim=1) / real.sum(dim=1)
     assert np.abs(model.embed(TEXTS) - vectors.numpy()).max() < 1e-4 * vectors.abs().max()
     fast = diji.load(folders(name), precision="int8")
-    assert max(map(cosine_distance, fast.embed(TEXTS), vectors.numpy())) < 0.002
+    assert max(map(cosine_distance, fast.embed(TEXTS), vectors.numpy(), strict=True)) < 0.002
 
     for ours, tolerance in ((model, 1e-4), (fast, 0.05)):
         if name.endswith("classify"):

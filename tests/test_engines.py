@@ -54,9 +54,12 @@ def test_int8_scores_and_encodes_like_float32(name):
     eager, fast = engine_for("eager", name), engine_for("int8", name)
     sources = random_sequences([1, 17, 200]) if eager.module.encoder else None
     targets = random_sequences([200, 1, 33], seed=1) if eager.module.decoder else None
-    assert max(map(relative_error, fast.score(sources, targets), eager.score(sources, targets))) < TOLERANCE["int8"]
+    assert (
+        max(map(relative_error, fast.score(sources, targets), eager.score(sources, targets), strict=True))
+        < TOLERANCE["int8"]
+    )
     if sources:
-        assert max(map(relative_error, fast.encode(sources), eager.encode(sources))) < TOLERANCE["int8"]
+        assert max(map(relative_error, fast.encode(sources), eager.encode(sources), strict=True)) < TOLERANCE["int8"]
 
 
 @pytest.mark.parametrize("kind", TOLERANCE)

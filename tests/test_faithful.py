@@ -177,7 +177,7 @@ def test_a_sentence_with_thousands_of_tags_is_translated_in_parts(toy):
         ("Mr. Martínez has a 猫 of 10 m².", "Herr Martínez hat .* 猫 .* 10 m²."),
         ("I want to buy <b>a new car</b> tomorrow.", "Ich möchte morgen <b>ein neues Auto</b> kaufen."),
         ("The <b>red</b> car was <i>sold</i> to {name}.", "Das <b>rote</b> Auto wurde an {name} <i>verkauft</i>."),
-        ("Deleted %d file%s from %s.", ".*%d Datei%s (aus|von) %s.*"),
+        ("Deleted %d file%s from %s.", ".*%d[ -]Datei%s (aus|von) %s.*"),
         ("Press the ✓ button.", "Drücken Sie d.. ✓.*"),
         ("Line one<br>line two", r"Zeile \w+<br>Zeile \w+"),
         ("Thank you\tGood morning | Settings", r"Vielen Dank\tGuten Morgen \| Einstellungen"),

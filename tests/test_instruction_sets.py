@@ -38,6 +38,7 @@ def test_instruction_set(name):
     if name == "avx2":  # the training kernels depend only on the vectors' width
         tests.append(str(Path(__file__).with_name("test_gradients.py")))
     environment = os.environ | {"NUMBA_CPU_NAME": processor, "NUMBA_CPU_FEATURES": features}
+    environment.pop("PYTEST_XDIST_WORKER", None)  # it is a run of its own
     command = [sys.executable, "-c", SCRIPT, name, used, unused, *tests]
     result = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout[-3000:] + result.stderr[-3000:]

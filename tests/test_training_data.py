@@ -245,7 +245,7 @@ def test_what_cannot_be_read_twice_is_refused(tmp_path):
 def test_memory_grows_only_by_the_index(tmp_path, monkeypatch):
     monkeypatch.setattr(surveying, "SAMPLE_PAIRS", 100)
     monkeypatch.setattr(alignment, "_BLOCK", 2000)
-    monkeypatch.setattr(files.blocks, "__defaults__", (100,))
+    monkeypatch.setattr(files, "BLOCK", 100)
     peaks = []
     for count in (20, 8000, 16_000):
         paths = aligned(tmp_path, [(f"{number} " * 30, f"{number}. " * 30) for number in range(count)])

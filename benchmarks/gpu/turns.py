@@ -74,7 +74,7 @@ class Worker:
     def receive(self, seconds):
         try:
             return self.pipe.recv() if self.pipe.poll(max(0, seconds)) else {"error": "its turn took too long"}
-        except (EOFError, OSError):
+        except EOFError, OSError:
             self.process.join(5)
             return {"error": f"its process ended with status {self.process.exitcode}"}
 

@@ -14,7 +14,7 @@ class DivergedError(DijiError):
     """Training has met a loss that is not finite."""
 
 
-def describe_invalid(error: "ValidationError") -> str:
+def describe_invalid(error: ValidationError) -> str:
     """Pydantic's first complaint, on one line."""
     first = error.errors()[0]
     if not first["loc"]:

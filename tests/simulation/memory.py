@@ -56,7 +56,7 @@ def on_device(tensor):
 
 def extent(tensor):
     """Its first address, and the one after its last."""
-    last = sum(map(operator.mul, tensor.shape, tensor.stride())) - sum(tensor.stride())
+    last = sum(map(operator.mul, tensor.shape, tensor.stride(), strict=True)) - sum(tensor.stride())
     return tensor.data_ptr(), tensor.data_ptr() + (last + 1) * tensor.itemsize * bool(tensor.numel())
 
 

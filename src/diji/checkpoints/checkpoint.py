@@ -39,7 +39,7 @@ class Checkpoint:
     start_token: int
     """What a decoder reads first: after an encoder always, and else if its prompt is empty."""
     search_defaults: dict[str, Any]
-    origin: "tuple[ModelFiles, Family] | None"
+    origin: tuple[ModelFiles, Family] | None
     """The Hugging Face checkpoint that this is, or was fine-tuned from."""
 
     def __init__(self, name: str | Path) -> None:
@@ -117,7 +117,7 @@ class Checkpoint:
         return found
 
     @cached_property
-    def chat_template(self) -> "ChatTemplate | None":
+    def chat_template(self) -> ChatTemplate | None:
         from diji.checkpoints.chat import ChatTemplate
 
         source = self.run and self.run.chat_template
@@ -133,7 +133,7 @@ class Checkpoint:
         with _reading(f"the sentence-transformers settings of {self.files.name}"):
             return read_pooling(self.files)
 
-    def load_module(self, dtype: str = "float32", lazily: bool = False) -> "Network":
+    def load_module(self, dtype: str = "float32", lazily: bool = False) -> Network:
         from diji.checkpoints.weights import load_module, load_own_module
 
         if self.origin and not self.run:

@@ -96,7 +96,7 @@ class PrefixPrompts(Prompts):
 
     def for_translating(self, source: str | None, target: str | None) -> Framing:
         if self.pairs:
-            asked = [pair for pair in self.pairs if all(map(_allows, (source, target), pair))]
+            asked = [pair for pair in self.pairs if all(map(_allows, (source, target), pair, strict=True))]
             listed = ", ".join(f"{first} to {second}" for first, second in self.pairs)
             if not asked:
                 self.refuse(source, target, f"knows only {listed}")

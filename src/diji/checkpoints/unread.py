@@ -18,7 +18,7 @@ class Unread(Tensor):
     read: Callable[[], Tensor]
     __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
 
-    def __new__(cls, shape: Any, read: Callable[[], Tensor]) -> "Unread":
+    def __new__(cls, shape: Any, read: Callable[[], Tensor]) -> Unread:
         tensor = Tensor._make_wrapper_subclass(cls, shape, dtype=torch.float32, device=torch.device("cpu"))
         tensor.read = read
         return tensor

@@ -64,7 +64,7 @@ def evaluate(
 
 
 def _translation_scores(
-    model: "diji.Model", data: list[Path], wanted: "Wanted", encoding: str, search: dict[str, Any]
+    model: diji.Model, data: list[Path], wanted: Wanted, encoding: str, search: dict[str, Any]
 ) -> Any:
     from diji.cli.report import with_notices, with_progress
     from diji.text.corpus import read_pairs

@@ -6,7 +6,7 @@ import logging
 import sys
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
-from typing import Any, TypeVar
+from typing import Any
 
 from diji.errors import DijiError
 from diji.tasks.requests import FLAGS, Output
@@ -14,7 +14,6 @@ from diji.text.listing import listing
 
 log = logging.getLogger(__name__)
 LINES_NAMED = 5
-Item = TypeVar("Item")
 
 
 def formatted(output: Output, as_json: bool) -> str:
@@ -38,7 +37,7 @@ def fields_of(output: Output) -> dict[str, Any]:
     return fields | {"alternatives": list(map(fields_of, output.alternatives))} if output.alternatives else fields
 
 
-def with_progress(outputs: Iterable[Item], total: int | None, doing: str = "Translating") -> Iterable[Item]:
+def with_progress[Item](outputs: Iterable[Item], total: int | None, doing: str = "Translating") -> Iterable[Item]:
     if not sys.stderr.isatty():
         return outputs
     from rich.console import Console

@@ -53,7 +53,7 @@ def translate(
     check_different(glossary, output_file, "glossary")
     check_exist(glossary)
 
-    def load() -> "Translator":
+    def load() -> Translator:
         return diji.load(model, device=device, precision=precision, threads=threads).translator(
             source,
             target,

@@ -3,14 +3,13 @@
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from itertools import accumulate, pairwise
-from typing import Protocol, TypeVar
+from typing import Protocol
 
 from diji.search.decoder import Decoder, Floats
 from diji.search.scheduler import Scheduler
 
 Sequences = Sequence[Sequence[int]]
 """At least one, and none of them empty."""
-Part = TypeVar("Part")
 
 
 class UnsupportedError(Exception):
@@ -47,7 +46,7 @@ def by_sequence(rows: Floats, sequences: Sequences) -> list[Floats]:
     return [rows[start:end] for start, end in pairwise(accumulate(map(len, sequences), initial=0))]
 
 
-def present(stack: Part | None) -> Part:
+def present[Part](stack: Part | None) -> Part:
     if stack is None:
         raise TypeError("the model lacks the encoder or decoder that this call needs")
     return stack

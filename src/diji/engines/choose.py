@@ -33,13 +33,13 @@ PACKED_ALONE = 150_000_000
 class Source:
     """What an engine may need of a checkpoint."""
 
-    load_module: Callable[[str], "Network"]
+    load_module: Callable[[str], Network]
     location: Path | None
     """None keeps the packed weights out of the cache."""
     fingerprint: str
     trial: Callable[[], Request]
     """A short, typical, greedy request, on which int8 is compared with float32. Its limit may be 0."""
-    load_lazily: Callable[[], "Network"] | None = None
+    load_lazily: Callable[[], Network] | None = None
     """A float32 module that reads each weight when it is used, for a trial that takes one pass."""
     recordable: bool = True
     """False for the Transformer's ancestors, which have no int8 kernels."""
@@ -91,7 +91,7 @@ def _int8_engine(source: Source, threads: int | None, checked: bool) -> Engine:
     return CpuEngine(recording, threads or cores())
 
 
-def _record(source: Source) -> "Recording":
+def _record(source: Source) -> Recording:
     """Pack the model in the fastest form that passes the trial."""
     from diji.engines.devices import cpu_threads
     from diji.engines.trial import Trial
@@ -109,7 +109,7 @@ def _record(source: Source) -> "Recording":
     return recording
 
 
-def _within(recording: "Recording", paired: bool) -> bool:
+def _within(recording: Recording, paired: bool) -> bool:
     plan = recording.plan
     return plan.divergence is not None and plan.divergence <= LIMITS[bool(plan.encoder), bool(plan.decoder)][paired]
 

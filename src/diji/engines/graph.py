@@ -24,7 +24,7 @@ from diji.nn import Attend, KeysValues, Layout
 class Node:
     """One value for each token, `width` wide."""
 
-    inputs: tuple["Node", ...]
+    inputs: tuple[Node, ...]
     width: int
 
 
@@ -128,7 +128,7 @@ class Graph:
     def cross_attention(self, q: Any, k: Any, _v: Any, layout: Layout) -> Any:
         return self._attention(q, (), k.width, k.layer, layout)
 
-    def _attention(self, q: "Symbol", stored: tuple[Node, ...], kv_width: int, layer: int, layout: Layout) -> "Symbol":
+    def _attention(self, q: Symbol, stored: tuple[Node, ...], kv_width: int, layer: int, layout: Layout) -> Symbol:
         d_k, own = q.shape[-1], bool(stored)
         scale = q.factor / math.sqrt(d_k)
         node = Attention(
@@ -171,34 +171,34 @@ class Symbol:
             return self.node
         return self.graph.add(Elementwise((self.node,), self.node.width, functions.SCALE, self.factor))
 
-    def then(self, node: Node) -> "Symbol":
+    def then(self, node: Node) -> Symbol:
         return replace(self, node=self.graph.add(node), factor=1.0)
 
-    def unflatten(self, dim: int, sizes: tuple[int, int]) -> "Symbol":
+    def unflatten(self, dim: int, sizes: tuple[int, int]) -> Symbol:
         return replace(self, d_k=sizes[1]) if dim == -1 and sizes[1] > 0 else _refuse("this unflatten")
 
-    def transpose(self, *dims: int) -> "Symbol":
+    def transpose(self, *dims: int) -> Symbol:
         return self if self.d_k and dims == (1, 2) else _refuse("this transpose")
 
-    def flatten(self, start: int) -> "Symbol":
+    def flatten(self, start: int) -> Symbol:
         return replace(self, d_k=None) if start == 2 else _refuse("this flatten")
 
-    def __getitem__(self, index: Any) -> "Symbol":
+    def __getitem__(self, index: Any) -> Symbol:
         match index:
             case (dots, Tensor() as order) if dots is ... and order.shape == self.shape:
                 starts = torch.arange(0, self.node.width, len(order))[:, None]
                 return self.then(Shuffle((self.plain(),), self.node.width, (starts + order % len(order)).flatten()))
         return _refuse("this indexing")
 
-    def __add__(self, other: Any) -> "Symbol":
+    def __add__(self, other: Any) -> Symbol:
         return self._combine(functions.ADD, other)
 
-    def __mul__(self, other: Any) -> "Symbol":
+    def __mul__(self, other: Any) -> Symbol:
         if isinstance(other, int | float):
             return replace(self, factor=self.factor * other)
         return self._combine(functions.MULTIPLY, other)
 
-    def _combine(self, function: int, other: Any) -> "Symbol":
+    def _combine(self, function: int, other: Any) -> Symbol:
         if not isinstance(other, Symbol | Tensor) or other.shape[-1:] != self.shape:
             _refuse("broadcasting")
         width = self.node.width
@@ -213,7 +213,7 @@ class Symbol:
         _refuse(f"Tensor.{name}")
 
     @classmethod
-    def __torch_function__(cls, function: Any, _types: Any, arguments: Any = (), keywords: Any = None) -> "Symbol":
+    def __torch_function__(cls, function: Any, _types: Any, arguments: Any = (), keywords: Any = None) -> Symbol:
         if function not in _RECORDERS or not isinstance(arguments[0], Symbol):
             _refuse(getattr(function, "__name__", str(function)))
         return _RECORDERS[function](*arguments, **keywords or {})

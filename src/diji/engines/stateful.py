@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 class StatefulDecoder:
     """Each part of the state is `(slots, width, …)`, and each part of the memory `(slots, longest source, …)`."""
 
-    def __init__(self, engine: "EagerEngine", module: Ancestor, slots: int, width: int) -> None:
+    def __init__(self, engine: EagerEngine, module: Ancestor, slots: int, width: int) -> None:
         self.engine, self.module, self.slots, self.width = engine, module, slots, width
         self.states: list[Tensor] = []
         self.memory: list[Tensor] = []

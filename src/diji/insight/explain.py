@@ -43,7 +43,7 @@ class Explanation:
         header = ("step", "gives", "shape", "parameters", "FLOPs")
         rows = [header, *_rows([*self.steps, Step("total", parameters=self.parameters, flops=self.flops)])]
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        table = ["  ".join(map("{:{}{}}".format, row, "<<<>>", widths)).rstrip() for row in rows]
+        table = ["  ".join(map("{:{}{}}".format, row, "<<<>>", widths, strict=True)).rstrip() for row in rows]
         title = f"{self.name}: {self.parameters:,} parameters, on a batch of {self.batch:,} × {self.length:,} tokens"
         memory = [
             f"{name:8} {_bytes(4 * count)} in float32, {_bytes(2 * count)} in bfloat16, {_bytes(count)} in int8"

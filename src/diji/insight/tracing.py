@@ -28,7 +28,7 @@ class Step:
     flops: int = 0
     times: int = 1
     """It stands for this many layers or calls that are alike. Its figures are those of one."""
-    steps: list["Step"] = field(default_factory=list)
+    steps: list[Step] = field(default_factory=list)
     path: str = field(default="", compare=False)
     """The module's, if it is one."""
 

@@ -21,7 +21,7 @@ class KeyValueCache:
     attend: Attend = fused_attend
 
     @classmethod
-    def empty(cls, attention: MultiHeadAttention, batch: int, capacity: int) -> "KeyValueCache":
+    def empty(cls, attention: MultiHeadAttention, batch: int, capacity: int) -> KeyValueCache:
         keys = attention.key.weight.new_zeros(batch, attention.kv_heads, capacity, attention.d_k)
         return cls(keys, torch.zeros_like(keys))
 

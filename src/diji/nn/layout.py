@@ -29,7 +29,7 @@ class Layout:
     @classmethod
     def of(
         cls, queries: Tensor, keys: Tensor | None = None, *, real: Tensor | None = None, causal: bool = False
-    ) -> "Layout":
+    ) -> Layout:
         """For `(batch, seq, …)` inputs that start at position 0. `real` is `(batch, keys)`, false at padding."""
         keys = queries if keys is None else keys
         return cls(

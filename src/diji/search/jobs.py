@@ -29,7 +29,7 @@ class Job(Result):
             self._on_cancel()
         return cancelled
 
-    def __lt__(self, other: "Job") -> bool:
+    def __lt__(self, other: Job) -> bool:
         return self.turn < other.turn
 
     def settle(self, outcome: list[Hypothesis] | BaseException) -> None:

@@ -1,7 +1,7 @@
 """From a request's body to checked parameters."""
 
 import asyncio
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 from urllib.parse import parse_qsl
 
 from fastapi import Request
@@ -16,7 +16,6 @@ MAX_TEXTS = 2048
 MAX_FIELDS = MAX_TEXTS + 32
 
 Texts = Annotated[list[str], Field(min_length=1, max_length=MAX_TEXTS, fail_fast=True)]
-Parameters = TypeVar("Parameters", bound=BaseModel)
 
 
 async def read_json(request: Request, settings: Settings) -> dict[str, Any]:
@@ -48,7 +47,7 @@ async def read_json_or_form(request: Request, settings: Settings) -> dict[str, A
     return {name: values if len(values := form.getlist(name)) > 1 else values[0] for name in form}
 
 
-def checked(kind: type[Parameters], values: dict[str, Any]) -> Parameters:
+def checked[Parameters: BaseModel](kind: type[Parameters], values: dict[str, Any]) -> Parameters:
     """A null counts as left out."""
     try:
         return kind.model_validate(without_nulls(values))

@@ -1,7 +1,6 @@
 """LibreTranslate's API: translating, detecting and listing languages."""
 
 from functools import partial
-from typing import TypeVar
 
 from fastapi import APIRouter, Request, Response
 from fastapi.concurrency import run_in_threadpool
@@ -17,13 +16,12 @@ from diji.server.work import Work
 from diji.tasks.requests import FLAGS
 
 DETECTIONS, LEAST_CONFIDENCE = 3, 1
-Asked = TypeVar("Asked", bound=Detecting)
 
 
 def routes(directions: Directions, settings: Settings) -> APIRouter:
     router, offers = APIRouter(), JSONResponse(directions.offers()).body
 
-    async def read(request: Request, kind: type[Asked]) -> Asked:
+    async def read[Asked: Detecting](request: Request, kind: type[Asked]) -> Asked:
         values = await read_json_or_form(request, settings)
         check_key(request, settings, values.get("api_key"))
         return checked(kind, values)

@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import TypeVar
 
 import numpy as np
 
@@ -19,7 +18,6 @@ from diji.text.listing import listing
 from diji.text.tokenizers import JsonTokenizer
 
 log = logging.getLogger(__name__)
-Result = TypeVar("Result")
 
 CHARACTERS_A_TOKEN = 4
 TEXTS_NAMED = 5
@@ -139,7 +137,7 @@ def _sequences(checkpoint: Checkpoint, texts: Iterable[str], longest: int) -> tu
     return sequences, [len(tokens) > room for tokens in encoded]
 
 
-def _each_group(
+def _each_group[Result](
     checkpoint: Checkpoint,
     engine: Engine,
     texts: Iterable[str],

@@ -42,7 +42,7 @@ class Generation:
         )
 
     @staticmethod
-    def start(scheduler: Scheduler, generations: Sequence["Generation"]) -> None:
+    def start(scheduler: Scheduler, generations: Sequence[Generation]) -> None:
         results = scheduler.submit([generation.request for generation in generations])
         for generation, result in zip(generations, results, strict=True):
             generation.result = result

@@ -98,7 +98,7 @@ def _examples(checkpoint: Checkpoint, documents: Iterable[Document], skip_long: 
                     raise DijiError(f"the conversation on line {line} has {sizes}: shorten or remove it")
 
 
-def replies(template: "ChatTemplate", messages: Sequence[Message], ends: Sequence[int]) -> Iterator[Example]:
+def replies(template: ChatTemplate, messages: Sequence[Message], ends: Sequence[int]) -> Iterator[Example]:
     """Each reply after exactly the prompt that a chat would give it. Mostly one example holds them all."""
     tokens: list[int] = []
     labels: list[int] = []

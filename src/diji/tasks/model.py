@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property, partial
 from itertools import starmap
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar, overload
+from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 
@@ -31,7 +31,6 @@ if TYPE_CHECKING:
     from diji.tasks.chat import Chat
     from diji.tasks.documents import TranslatedDocument
 
-Result = TypeVar("Result")
 
 TRIAL_TEXT = (
     "The town council met on Tuesday to discuss the new bridge, which will cost 4.5 million euros. "
@@ -48,7 +47,7 @@ MORE_TRIAL_TEXT = (
 )
 
 
-def load(model: str | Path, *, device: str = "auto", precision: str = "auto", threads: int | None = None) -> "Model":
+def load(model: str | Path, *, device: str = "auto", precision: str = "auto", threads: int | None = None) -> Model:
     """Open a model by its name on the Hugging Face hub, or its folder."""
     checkpoint = Checkpoint(model)
     # A translator's trial writes token by token, and would read lazy weights again for each.
@@ -59,9 +58,7 @@ def load(model: str | Path, *, device: str = "auto", precision: str = "auto", th
     return Model(checkpoint, open_engine(source, device, precision, threads))
 
 
-def load_unsaved(
-    checkpoint: Checkpoint, module: "Network", device: str, precision: str, threads: int | None
-) -> "Model":
+def load_unsaved(checkpoint: Checkpoint, module: Network, device: str, precision: str, threads: int | None) -> Model:
     """What `load` would give if the checkpoint held this module's weights."""
     import torch
 
@@ -88,7 +85,7 @@ class Model:
         self.scheduler = engine.scheduler()
 
     @cached_property
-    def module(self) -> "Network":
+    def module(self) -> Network:
         """The model as a float32 PyTorch module. It is a copy of its own: changing it changes no translation."""
         return self.checkpoint.load_module()
 
@@ -126,7 +123,7 @@ class Model:
 
     def translate_document(
         self, text: str, format: str, source: str | None = None, target: str | None = None, **options: Any
-    ) -> "TranslatedDocument":
+    ) -> TranslatedDocument:
         """`format` is `html`, `markdown`, `srt` or `po`. The options are those of `translator`."""
         from diji.tasks.documents import translate_document
 
@@ -146,7 +143,7 @@ class Model:
         self._check_can("generate", "translate")
         return begin(self.checkpoint, self.scheduler, [prompt], search, streams=True)[0]
 
-    def chat(self, system: str | None = None, **search: Any) -> "Chat":
+    def chat(self, system: str | None = None, **search: Any) -> Chat:
         """A new conversation, in the model's own template."""
         from diji.tasks.chat import Chat
 
@@ -230,7 +227,9 @@ def _is_recordable(checkpoint: Checkpoint) -> bool:
     return checkpoint.config.architecture == "transformer"
 
 
-def _one_or_many(given: str | Iterable[str], run: Callable[[Iterable[str]], list[Result]]) -> Result | list[Result]:
+def _one_or_many[Result](
+    given: str | Iterable[str], run: Callable[[Iterable[str]], list[Result]]
+) -> Result | list[Result]:
     return run(given) if isinstance(given, Iterable) and not isinstance(given, str | bytes) else run([given])[0]
 
 

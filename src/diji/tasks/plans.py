@@ -8,20 +8,19 @@ from collections import OrderedDict
 from collections.abc import Generator, Hashable, Sequence
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any
 
 from diji.search.jobs import Result
 from diji.search.scheduler import Scheduler
 from diji.search.settings import Hypothesis, Request
 
-Outcome = TypeVar("Outcome")
-Plan = Generator[list[Request], list[list[Hypothesis]], Outcome]
+type Plan[Outcome] = Generator[list[Request], list[list[Hypothesis]], Outcome]
 
 REMEMBERED_TOKENS = 200_000
 """Of sources whose results are kept, in case they come again."""
 
 
-def together(plans: Sequence[Plan[Outcome]]) -> Plan[list[Outcome]]:
+def together[Outcome](plans: Sequence[Plan[Outcome]]) -> Plan[list[Outcome]]:
     if len(plans) == 1:
         return [(yield from plans[0])]
     outcomes: dict[int, Outcome] = {}
@@ -48,7 +47,7 @@ class _Search:
         self.request, self.users, self.size = request, 0, len(request.source) + 16
 
 
-class Run(Future[Outcome]):
+class Run[Outcome](Future[Outcome]):
     """A plan that has made its first requests. Cancelling it frees its place in the search."""
 
     def __init__(self, plan: Plan[Outcome]) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any
 
 from diji.checkpoints.checkpoint import Checkpoint
 from diji.checkpoints.prompts import Framing
@@ -10,8 +10,6 @@ from diji.errors import DijiError
 from diji.search.settings import Guidance, Hypothesis, Request, SearchSettings, make_settings
 from diji.text.lines import MAX_LINE
 from diji.text.markup import Piece
-
-Item = TypeVar("Item")
 
 FLAGS = {
     "truncated": "the output reached the length limit, so its end is missing",
@@ -37,7 +35,7 @@ class Output:
     """What may be wrong with it, from FLAGS."""
     tokens: list[int] = field(default_factory=list)
     """The new token ids, the end token among them."""
-    alternatives: tuple["Output", ...] = ()
+    alternatives: tuple[Output, ...] = ()
     """The next best, if `n_best` asked for them."""
     pieces: tuple[Piece, ...] = field(default=(), repr=False, compare=False)
     """Of a translation: its text, with the marks that the input had as objects of their own."""
@@ -60,13 +58,13 @@ def settings_for(checkpoint: Checkpoint, *layers: Mapping[str, Any]) -> SearchSe
     return settings
 
 
-def many(texts: Iterable[Item]) -> Iterable[Item]:
+def many[Item](texts: Iterable[Item]) -> Iterable[Item]:
     if isinstance(texts, str):
         raise DijiError("expected several texts, not one string: put it in a list")
     return texts
 
 
-def by_rank(parts: Sequence[Sequence[Item]]) -> Iterator[list[Item]]:
+def by_rank[Item](parts: Sequence[Sequence[Item]]) -> Iterator[list[Item]]:
     """Each part's best, then each one's second best, and so on. A part that has run out repeats its last."""
     for rank in range(max(map(len, parts), default=1)):
         yield [part[min(rank, len(part) - 1)] for part in parts]

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any
 
 from diji.checkpoints.checkpoint import Checkpoint
 from diji.checkpoints.prompts import Framing
@@ -29,7 +29,6 @@ ROWS_A_GROUP, LEAST_GROUPS = 24, 12
 WARY = {"no_repeat_ngram_size": 3, "repetition_penalty": 1.5}
 """For a second try at a sentence that looped or came out empty."""
 
-Result = TypeVar("Result")
 Numbered = tuple[int, Marked]
 
 
@@ -141,7 +140,7 @@ def _size(text: Numbered) -> int:
     return 16 + sum(len(piece) if isinstance(piece, str) else 1 for piece in text[1])
 
 
-def _named(number: int, function: Callable[[Any], Result], argument: Any) -> Result:
+def _named[Result](number: int, function: Callable[[Any], Result], argument: Any) -> Result:
     try:
         return function(argument)
     except DijiError as error:

@@ -114,7 +114,9 @@ def by_content(file: str, rows: Sequence[Sequence[str]], wanted: Wanted) -> Colu
     first, second = prose
     languages = (wanted.source, wanted.target)
     orders = [
-        order for order in ((first, second), (second, first)) if all(map(_fits, (cells[i] for i in order), languages))
+        order
+        for order in ((first, second), (second, first))
+        if all(map(_fits, (cells[i] for i in order), languages, strict=True))
     ]
     if not orders:
         remedy = _remedy(wanted, "check --from and --to, or give --columns")

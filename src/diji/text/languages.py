@@ -61,7 +61,7 @@ def english_name(label: str) -> str:
 def own_name(label: str) -> str | None:
     try:
         return Locale.parse(identify(label).code).get_language_name()
-    except (ValueError, UnknownLocaleError):
+    except ValueError, UnknownLocaleError:
         return None
 
 

@@ -19,7 +19,7 @@ def json_records(path: Path, lines: Iterator[str]) -> Iterator[tuple[int, dict[s
 def _record(path: Path, line: int, text: str) -> dict[str, Any]:
     try:
         record = json.loads(text)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         record = None
     if not isinstance(record, dict):
         raise DijiError(f"{path}, line {line}, is not a JSON object: JSON Lines has a whole one on each line")

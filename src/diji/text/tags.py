@@ -67,7 +67,7 @@ class _Node:
 
     first: Tag | None
     last: Tag | None = None
-    children: list["_Node"] = field(default_factory=list)
+    children: list[_Node] = field(default_factory=list)
     start: int = 0
     end: int = 0
     """Among the output's units."""

@@ -64,7 +64,7 @@ class JsonTokenizer:
         return tuple(probe.ids[: own[0]]), tuple(probe.ids[own[-1] + 1 :])
 
     @cached_property
-    def marking(self) -> "Marking":
+    def marking(self) -> Marking:
         return Marking(self.backend)
 
     def decode(self, ids: Sequence[int]) -> str:

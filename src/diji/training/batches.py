@@ -16,7 +16,7 @@ class Packed(NamedTuple):
     tokens: Ints
     lengths: Ints
 
-    def between(self, before: tuple[int, ...], after: tuple[int, ...]) -> "Packed":
+    def between(self, before: tuple[int, ...], after: tuple[int, ...]) -> Packed:
         """With these tokens around each sentence."""
         if not before and not after:
             return self
@@ -25,7 +25,7 @@ class Packed(NamedTuple):
         added = np.tile(before + after, len(ends))
         return Packed(np.insert(self.tokens, places.ravel(), added), self.lengths + len(before + after))
 
-    def subdivided(self, halves: NDArray[np.int32], chosen: NDArray[np.bool_]) -> "Packed":
+    def subdivided(self, halves: NDArray[np.int32], chosen: NDArray[np.bool_]) -> Packed:
         """With each chosen token that has halves replaced by them."""
         [cut] = np.nonzero(chosen & (halves[self.tokens, 0] >= 0))
         tokens, (first, second) = self.tokens.copy(), halves[self.tokens[cut]].T
@@ -53,7 +53,7 @@ class Batch:
     def labelled(self) -> int:
         return int(np.count_nonzero(self.labels != IGNORED))
 
-    def split(self, most_tokens: int, multiple: int) -> list["Batch"]:
+    def split(self, most_tokens: int, multiple: int) -> list[Batch]:
         """Even parts, each less than a sentence over `most_tokens`, and a `multiple` of them if there are enough."""
         sizes = np.max([side.lengths for side in self.sides], axis=0).cumsum()
         count = math.ceil(sizes[-1] / most_tokens / multiple) * multiple
@@ -62,13 +62,13 @@ class Batch:
         edges = np.unique(sizes.searchsorted(np.arange(count + 1) * sizes[-1] / count, side="right"))
         return [self._only(first, end) for first, end in pairwise(edges)]
 
-    def repeated(self, copies: int) -> "Batch":
+    def repeated(self, copies: int) -> Batch:
         if copies == 1:
             return self
         sides = tuple(Packed(np.tile(side.tokens, copies), np.tile(side.lengths, copies)) for side in self.sides)
         return Batch(sides, np.tile(self.labels, copies))
 
-    def _only(self, first: int, end: int) -> "Batch":
+    def _only(self, first: int, end: int) -> Batch:
         sides = tuple(Packed(side.tokens[side.span(first, end)], side.lengths[first:end]) for side in self.sides)
         return Batch(sides, self.labels[self.sides[-1].span(first, end)])
 

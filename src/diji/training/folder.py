@@ -82,7 +82,7 @@ class RunFolder(Workplace):
     def tokens(self) -> TokenPairs:
         try:
             return TokenPairs(self / TOKENS)
-        except (FileNotFoundError, ValueError):
+        except FileNotFoundError, ValueError:
             raise self._lost(TOKENS) from None
 
     def _lost(self, name: str) -> DijiError:
@@ -103,5 +103,5 @@ class RunFolder(Workplace):
                 for name, tensor in state.items():
                     tensor.copy_(file.get_tensor(name))
                 return Progress.model_validate_json(file.metadata()["progress"])
-        except (safetensors.SafetensorError, RuntimeError, ValueError, KeyError):
+        except safetensors.SafetensorError, RuntimeError, ValueError, KeyError:
             raise self._lost(STATE) from None

@@ -23,7 +23,7 @@ class Hardware:
     processes: Processes
     uses_triton: bool = False
 
-    def for_model(self, config: ModelConfig) -> "Hardware":
+    def for_model(self, config: ModelConfig) -> Hardware:
         """Under any autocast, cuDNN runs recurrent cells in float16, in which small gradients would vanish."""
         if self.device.startswith("cuda") and config.is_recurrent:
             return replace(self, product_type=torch.float32, uses_triton=False)

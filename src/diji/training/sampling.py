@@ -45,7 +45,7 @@ class Frames:
         return Batch(read, target.between((IGNORED,) * len(self.forced), (self.end,)).tokens)
 
     @classmethod
-    def of(cls, checkpoint: Checkpoint) -> "Frames":
+    def of(cls, checkpoint: Checkpoint) -> Frames:
         framing, search = checkpoint.prompts.plain, checkpoint.search_defaults
         forced = framing.forced or tuple(search.get("forced_tokens", ()))
         return cls(framing.before, framing.after, checkpoint.start_token, forced, search["end_tokens"][0])
@@ -82,7 +82,7 @@ class Batches(ABC):
 
 
 def _sides(pairs: Pairs, indexes: Ints) -> list[Packed]:
-    return list(map(Packed, pairs.take(indexes), pairs.lengths[indexes].T.astype(np.int64)))
+    return list(map(Packed, pairs.take(indexes), pairs.lengths[indexes].T.astype(np.int64), strict=True))
 
 
 class TranslationBatches(Batches):

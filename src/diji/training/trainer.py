@@ -81,7 +81,7 @@ class Trainer:
             batches = order.batch.split(math.ceil(self.part_tokens / copies), order.shares)
             batches = [batch.repeated(copies) for batch in batches]
             seeds = np.random.SeedSequence([self.recipe.seed, order.number]).generate_state(len(batches)).tolist()
-            parts = list(map(Part, batches, seeds))[processes.rank :: processes.count]
+            parts = list(map(Part, batches, seeds, strict=True))[processes.rank :: processes.count]
             try:
                 with memory_errors():
                     return torch.as_tensor(self.learner.backward(parts, 1 / tokens) / tokens)

@@ -28,7 +28,7 @@ LIKELY_TOKENS = 64
 
 
 class CpuDecoder:
-    def __init__(self, engine: "CpuEngine", stage: Stage, slots: int, width: int) -> None:
+    def __init__(self, engine: CpuEngine, stage: Stage, slots: int, width: int) -> None:
         if not 0 < width <= MAX_BEAM:
             raise ValueError(f"a pool holds from 1 to {MAX_BEAM} beams a slot, not {width}")
         self.engine, self.runner, self.stage, self.width = engine, engine.runner, stage, width

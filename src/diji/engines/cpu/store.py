@@ -43,7 +43,7 @@ class Store:
                 file.readinto(weights.data)
                 found = _checksum(chain([plan, weights.data], iter(partial(file.read, READ_BYTES), b"")))
                 tables = np.memmap(file, np.uint8, "r", start, tables_size + SLACK)[:tables_size]
-        except (OSError, struct.error):
+        except OSError, struct.error:
             return None
         return Recording(Plan.model_validate_json(plan), weights, tables) if found == checksum else None
 

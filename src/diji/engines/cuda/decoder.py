@@ -24,7 +24,7 @@ FIRST_ROOM = 64
 
 
 class CudaDecoder:
-    def __init__(self, engine: "CudaEngine", slots: int, width: int) -> None:
+    def __init__(self, engine: CudaEngine, slots: int, width: int) -> None:
         self.engine = engine
         with working(engine.device):
             self.pool = Pool(engine, slots, width)

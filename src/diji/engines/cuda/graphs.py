@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,7 +14,6 @@ from torch import Tensor
 
 from diji.engines.devices import memory_errors
 
-Result = TypeVar("Result")
 Arrays = Mapping[str, NDArray[Any]]
 Inputs = dict[str, Tensor]
 
@@ -87,7 +86,7 @@ class Graphs:
         """For when a tensor that they use has moved."""
         self._captured.clear()
 
-    def run(self, key: Hashable, function: Callable[[Inputs], Result], arrays: Arrays) -> Result:
+    def run[Result](self, key: Hashable, function: Callable[[Inputs], Result], arrays: Arrays) -> Result:
         """With one key and the same shapes, `function` must always queue the same work."""
         key = key, *(array.shape for array in arrays.values())
         if captured := self._captured.get(key):
@@ -125,7 +124,7 @@ class Branch:
         self._stream = _stream(device, "branch")
         self._work: Callable[[], object] | None = None
 
-    def start(self, work: Callable[[], Result]) -> Result:
+    def start[Result](self, work: Callable[[], Result]) -> Result:
         """The result is for after `join`. Until then `work` is kept, so that nothing overwrites the tensors in it."""
         self.join()
         self._stream.wait_stream(torch.cuda.current_stream())

@@ -30,7 +30,7 @@ SLOT, ORIGIN, PREFIX, MEMORY, MEMORY_END = range(5)
 class Pool:
     """One more slot than asked for, the spare, fills a step up to its bucket. Call all this while `working`."""
 
-    def __init__(self, engine: "CudaEngine", slots: int, width: int) -> None:
+    def __init__(self, engine: CudaEngine, slots: int, width: int) -> None:
         self.engine, self.width, self.spare = engine, width, slots
         self.graphs = Graphs(device := engine.device)
         empty = torch.empty(0, dtype=engine.program.dtype, device=device)

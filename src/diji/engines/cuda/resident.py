@@ -53,7 +53,7 @@ class _Report(NamedTuple):
 class ResidentBatch(Batch):
     """`beams` is the host's copy. It starts each request, and catches up when one is done or being watched."""
 
-    def __init__(self, engine: "CudaEngine", slots: int, width: int) -> None:
+    def __init__(self, engine: CudaEngine, slots: int, width: int) -> None:
         super().__init__(decoder := CudaDecoder(engine, slots, width), slots, width)
         self.pool, self.device = decoder.pool, engine.device
         with working(self.device):

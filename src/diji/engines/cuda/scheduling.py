@@ -26,7 +26,7 @@ KEPT_WIDTHS = 2
 class CudaScheduler(Scheduler):
     """Requests that sample, are guided, or have rules that look at their history go to a batch of their own."""
 
-    def __init__(self, engine: "CudaEngine") -> None:
+    def __init__(self, engine: CudaEngine) -> None:
         free, itemsize = engine.free_bytes(), engine.program.dtype.itemsize
         own, source = (itemsize * width_of(nodes) for nodes in (engine.cached, engine.remembered))
 

@@ -20,18 +20,18 @@ class Axis:
     high: float
 
     @classmethod
-    def over(cls, values: ArrayLike, whole: bool = False) -> "Axis":
+    def over(cls, values: ArrayLike, whole: bool = False) -> Axis:
         locator = MaxNLocator(6, steps=[1, 2, 5, 10], integer=whole)
-        low, high = float(np.min(values)), float(np.max(values))
+        low, high = float(np.asarray(values).min()), float(np.asarray(values).max())
         ticks = locator.tick_values(low, high if high > low else low + 1)
         return cls([(tick, f"{round(tick, 10) + 0:,.10g}") for tick in ticks], ticks[0], ticks[-1])
 
     @classmethod
-    def named(cls, names: Sequence[object]) -> "Axis":
+    def named(cls, names: Sequence[object]) -> Axis:
         return cls([(place, str(name)) for place, name in enumerate(names)], -0.3, len(names) - 0.7)
 
     @classmethod
-    def powers(cls, highest: float) -> "Axis":
+    def powers(cls, highest: float) -> Axis:
         powers = range(SMALLEST_POWER, int(highest) + 1, 3)
         ticks: Ticks = [(power, f"10{str(power).translate(_SUPERSCRIPTS)}" if power else "1") for power in powers]
         return cls(ticks, SMALLEST_POWER, highest + 0.5)

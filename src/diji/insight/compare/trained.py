@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain, cycle, islice
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 
@@ -23,8 +23,6 @@ from diji.training.preparation import SPECIAL_TOKENS, new_module
 from diji.training.sampling import Frames
 from diji.training.settings import make_recipe
 from diji.training.trainer import training
-
-Result = TypeVar("Result")
 
 TIMED_PAIRS, UNIT_PAIRS, GRADIENT_ROWS, GRADIENT_REACH = 200, 1000, 32, 48
 FAST_TRAINER, AUTOGRAD = "diji's CPU trainer", "PyTorch's autograd"
@@ -114,6 +112,6 @@ class Trained:
             return batch.labelled / min(_timed(lambda: learner.backward(parts, 1))[1] for _ in range(2))
 
 
-def _timed(work: Callable[[], Result]) -> tuple[Result, float]:
+def _timed[Result](work: Callable[[], Result]) -> tuple[Result, float]:
     started = time.perf_counter()
     return work(), time.perf_counter() - started

@@ -29,7 +29,7 @@ class Syntax:
     numbers: bool
 
     @staticmethod
-    def of(flags: Collection[str]) -> "Syntax":
+    def of(flags: Collection[str]) -> Syntax:
         formats = {flag.removesuffix("-format") for flag in flags}
         return Syntax(bool(formats & {*_PRINTF, "python"}), "python-brace" in formats, bool(formats & _PRINTF))
 

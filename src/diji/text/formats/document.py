@@ -27,7 +27,7 @@ class Segment:
 class Edit(NamedTuple):
     start: int
     end: int
-    write: Callable[["Draft"], str | None]
+    write: Callable[[Draft], str | None]
     """None leaves the source as it is."""
 
 
@@ -57,7 +57,7 @@ class Document:
         self.segments.append(Segment(tuple(pieces), self.line_at(place)))
         return self.segments[-1]
 
-    def edit(self, start: int, end: int, write: str | Callable[["Draft"], str | None]) -> None:
+    def edit(self, start: int, end: int, write: str | Callable[[Draft], str | None]) -> None:
         """An edit may lie inside another, which then shows it through `Draft.source`."""
         self.edits.append(Edit(start, end, (lambda _: write) if isinstance(write, str) else write))
 

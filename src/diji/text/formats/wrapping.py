@@ -54,7 +54,7 @@ def divided(pieces: Marked, shares: Sequence[int]) -> list[list[Piece]]:
         placed = zip(pieces[inside], starts[inside], strict=False)
         return joined([one[max(0, start - at) : end - at] if isinstance(one, str) else one for one, at in placed])
 
-    return list(map(between, edges[::2], edges[1::2]))
+    return list(map(between, edges[::2], edges[1::2], strict=True))
 
 
 def joined(pieces: Marked) -> list[Piece]:

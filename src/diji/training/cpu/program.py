@@ -34,10 +34,10 @@ class Columns:
     width: int
 
     @classmethod
-    def new(cls, side: int, width: int, narrow: bool, rows: int | None = None) -> "Columns":
+    def new(cls, side: int, width: int, narrow: bool, rows: int | None = None) -> Columns:
         return cls(Buffer(side, width, narrow, rows), 0, width)
 
-    def part(self, start: int, width: int) -> "Columns":
+    def part(self, start: int, width: int) -> Columns:
         return replace(self, start=self.start + start, width=width)
 
     @property

@@ -2,9 +2,8 @@
 
 import logging
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
+from itertools import batched, islice
 from pathlib import Path
-from typing import TypeVar
 
 import regex
 
@@ -15,7 +14,6 @@ from diji.text.languages import identify
 from diji.text.rows import SAMPLE
 
 log = logging.getLogger(__name__)
-Item = TypeVar("Item")
 
 BLOCK = 2048
 """Pairs in memory at a time."""
@@ -68,9 +66,8 @@ def whole(pairs: Iterable[Pair]) -> Iterator[Pair]:
     return (pair for pair in trimmed if pair.source and pair.target)
 
 
-def blocks(items: Iterable[Item], size: int = BLOCK) -> Iterator[list[Item]]:
-    rest = iter(items)
-    return iter(lambda: list(islice(rest, size)), [])
+def blocks[Item](items: Iterable[Item]) -> Iterator[tuple[Item, ...]]:
+    return batched(items, BLOCK, strict=False)
 
 
 def _languages(name: str, corpus: Corpus, head: Sequence[Pair], wanted: Wanted) -> Languages:

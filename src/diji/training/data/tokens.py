@@ -31,7 +31,7 @@ def tokenised_pairs(
     for block in blocks(pairs):
         sources = tokenizer.encode([prefix + pair.source for pair in block])
         targets = (target_tokenizer or tokenizer).encode([pair.target for pair in block])
-        yield list(map(Tokenised, (pair.line for pair in block), sources, targets))
+        yield list(map(Tokenised, (pair.line for pair in block), sources, targets, strict=True))
 
 
 def write_tokens(examples: Iterable[list[Tokenised]], folder: Path, longest: int, unit: str = "pair") -> Finding | None:

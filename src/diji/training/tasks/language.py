@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator
+from itertools import batched
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,6 @@ from diji.tasks.likelihood import likelihood, mask_token, replies
 from diji.tasks.model import Model
 from diji.text.documents import tokens_of
 from diji.training.data.documents import Documents, size_of
-from diji.training.data.files import blocks
 from diji.training.data.findings import DROPPED, Finding, Kind
 from diji.training.data.tokens import Tokenised, TokenPairs
 from diji.training.display import Display
@@ -41,7 +41,7 @@ class Generation(Task):
 
     def examples(self, reading: Reading) -> Iterator[list[Tokenised]]:
         ends, overlap = reading.search.get("end_tokens", []), []
-        for read in blocks(self.documents, 512):
+        for read in batched(self.documents, 512, strict=False):
             block = []
             for document in read:
                 if self.documents.is_in_validation(document):

@@ -68,7 +68,7 @@ def _dot_avx2(b: Builder, sums: Value, activations: Value, weights: Value) -> Va
 
 
 def _dot_portable(b: Builder, sums: Value, activations: Value, weights: Value) -> Value:
-    pairs = b.add(*map(b.mul, emit_halves(b, activations, SHORTS), emit_halves(b, weights, SHORTS)))
+    pairs = b.add(*map(b.mul, emit_halves(b, activations, SHORTS), emit_halves(b, weights, SHORTS), strict=True))
     return b.add(sums, b.add(*emit_halves(b, pairs, INTS.llvm)))
 
 

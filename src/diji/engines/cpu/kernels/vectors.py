@@ -6,7 +6,7 @@ arithmetic, so a row's result never depends on which rows or threads run beside 
 
 import operator
 from collections.abc import Callable
-from typing import Any, ParamSpec, TypeAlias, TypeVar, cast
+from typing import Any, cast
 
 from llvmlite import ir
 from numba import njit, types
@@ -17,24 +17,22 @@ from numba.extending import lower_builtin, models, register_model
 from diji.engines.cpu.kernels.target import LANES, TARGET
 
 # What Numba infers in a kernel, and what llvmlite passes to a primitive.
-Vector: TypeAlias = Any
-Pointer: TypeAlias = Any
-Value: TypeAlias = Any
-Builder: TypeAlias = Any
-Arguments = ParamSpec("Arguments")
-Returned = TypeVar("Returned")
+type Vector = Any
+type Pointer = Any
+type Value = Any
+type Builder = Any
 
 I1, I8, I16, I32, I64, F32 = *(ir.IntType(bits) for bits in (1, 8, 16, 32, 64)), ir.FloatType()
 BYTES, SHORTS = ir.VectorType(I8, 4 * LANES), ir.VectorType(I16, 2 * LANES)
 
 
-def kernel(function: Callable[Arguments, Returned]) -> Callable[Arguments, Returned]:
+def kernel[**Arguments, Returned](function: Callable[Arguments, Returned]) -> Callable[Arguments, Returned]:
     """Compile a function that only other kernels call. Leaving out the Python wrappers shortens the first run."""
     compiled = njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True, _nrt=False)(function)
     return cast(Callable[Arguments, Returned], compiled)
 
 
-def inlined(function: Callable[Arguments, Returned]) -> Callable[Arguments, Returned]:
+def inlined[**Arguments, Returned](function: Callable[Arguments, Returned]) -> Callable[Arguments, Returned]:
     """For a kernel that is called from one place. Numba optimises all of its callees again at each level of calls."""
     return cast(Callable[Arguments, Returned], njit(inline="always")(function))
 
@@ -239,7 +237,7 @@ def emit_halves(b: Builder, vector: Value, whole: ir.VectorType) -> tuple[Value,
 def emit_pair_products(b: Builder, left: Value, right: Value) -> Value:
     """In each lane, the dot product of two int16 and two int16."""
     if not TARGET.features:
-        return b.add(*map(b.mul, emit_halves(b, left, INTS.llvm), emit_halves(b, right, INTS.llvm)))
+        return b.add(*map(b.mul, emit_halves(b, left, INTS.llvm), emit_halves(b, right, INTS.llvm), strict=True))
     return call(b, "llvm.x86.avx512.pmaddw.d.512" if LANES == 16 else "llvm.x86.avx2.pmadd.wd", INTS.llvm, left, right)
 
 

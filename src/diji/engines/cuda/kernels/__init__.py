@@ -16,9 +16,9 @@ from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
 os.environ.setdefault("TRITON_DEFAULT_FP_FUSION", "1")
 
 # Triton evaluates a kernel's annotations, and allows only its own types there.
-Pointer: TypeAlias = tl.tensor
-Number: TypeAlias = tl.tensor
-Tile: TypeAlias = tl.tensor
+Pointer: TypeAlias = tl.tensor  # noqa: UP040
+Number: TypeAlias = tl.tensor  # noqa: UP040
+Tile: TypeAlias = tl.tensor  # noqa: UP040
 
 
 def overlapping(tensor: Tensor) -> dict[str, bool]:
