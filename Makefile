@@ -11,6 +11,8 @@ demo: .venv/installed
 	$(BIN)/diji translate google-t5/t5-small --from en --to de \
 		"The house is wonderful. It stands on a hill above the town, and from the garden you can see the river."
 
+# Many tests start a Python of their own, which needs the bytecode that earlier ones wrote.
+test: export PYTHONDONTWRITEBYTECODE =
 test: .venv/installed-test browser
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -58,5 +60,5 @@ $(BIN)/python:
 	touch $@
 
 .venv/installed-%: pyproject.toml constraints.txt | $(BIN)/python
-	$(BIN)/python -m pip install --no-compile --constraint constraints.txt --editable ".[$*]"
+	$(BIN)/python -m pip install $(if $(filter test,$*),--no-compile) --constraint constraints.txt --editable ".[$*]"
 	touch $@
