@@ -160,11 +160,8 @@ def attend_backward(
     (bias, reach), means, options = bias_of(node), torch.empty_like(totals), head_options(node)
     learnt, sizes = None if bias is None else bias.grad, (node.scale, len(outputs))
     tensors, (block, turn, warps) = [*inputs, outputs, gradient, targets[0]], tiling(node, "queries")
-    options |= {
-        "BLOCK": block,
-        "TURN": turn if learnt is None else block,
-        "num_warps": warps,
-    }  # a bias's gradient needs squares
+    turn = turn if learnt is None else block  # a bias's gradient needs square tiles
+    options |= {"BLOCK": block, "TURN": turn, "num_warps": warps}
     _query_gradient[(len(totals) * triton.cdiv(len(outputs), block),)](
         *tensors, totals, means, spans, learnt, bias, reach, *strides(*tensors), *sizes, **options
     )

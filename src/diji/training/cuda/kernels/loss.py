@@ -56,7 +56,7 @@ def _cross_entropy(
         tokens = start + tl.arange(0, BLOCK)[None, :]
         x = _load(own, tokens, VOCABULARY, WIDTH)
         slopes = tl.exp(x - log_total)
-        if COPIES == 2:
+        if COPIES == 2:  # as in `eager.py`; a twin's value is the sum of both less one's own
             lead = 2 * x - tl.sum(x, 0)[None, :] - leads / total
             slopes += (slopes * (lead + 2) - tl.sum(slopes, 0)[None, :]) * (consistency / 2)
         slopes -= tl.where(tokens == label, 1 - smoothing, 0.0) + smoothing / VOCABULARY
@@ -73,11 +73,8 @@ def cross_entropy(
     consistency: float,
 ) -> Tensor:
     """Gives each label's negative log-probability. With `half`, so many rows are followed by their twins."""
-    (rows, width), surprises, copies = (
-        logits.shape,
-        torch.empty_like(labels, dtype=torch.float32),
-        1 if half is None else 2,
-    )
+    (rows, width), copies = logits.shape, 1 if half is None else 2
+    surprises = torch.empty_like(labels, dtype=torch.float32)
     block = min(MOST_LOGITS // copies, triton.next_power_of_2(width))
     sizes, warps = (vocabulary, width, block, copies), max(1, block * copies // 512)
     _cross_entropy[(rows // copies,)](
