@@ -204,11 +204,9 @@ def test_the_model_grows_with_the_budget_but_not_past_the_data():
     assert (width(10**4, 1, "base"), width(10**9, 100, d_model=48)) == (512, 48)
 
 
-def test_consistency_is_picked_for_many_passes_on_a_gpu_unless_it_is_refused_or_pointless():
-    def picked(corpus_tokens=400_000, on_cpu=False, model=(), **asked):
-        job, asked = plan.Job(corpus_tokens, 7e14, on_cpu), asked | {"minutes": 1}
-        config = plan.pick_model(job, 4000, "t5", dict(model), asked)
-        return plan.pick_recipe(job, config, asked, None).consistency, config.dropout
+def test_dropout_grows_with_the_passes_and_further_for_a_model_too_large_for_its_corpus():
+    def dropout(corpus_tokens, **asked):
+        return plan.pick_model(plan.Job(corpus_tokens, 7e14, False), 4000, "t5", asked, {"minutes": 3}).dropout
 
-    assert picked() == (3, 0.24) and picked(consistency=0) == picked(on_cpu=True) == (0, 0.3)
-    assert picked(model={"dropout": 0}) == picked(corpus_tokens=10**9) == (0, 0)
+    assert (dropout(10**9), dropout(400_000), dropout(400_000, d_model=512)) == (0, 0.2, 0.3)
+    assert dropout(400_000, dropout=0.4) == 0.4

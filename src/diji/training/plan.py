@@ -37,11 +37,9 @@ FULL_GPU_WIDTH = 768
 RATE_FACTORS = {"gnmt": 1.8}
 TUNING_RATE = 0.002
 """Of the weights' size."""
+MOST_DROPOUT = 0.2
+"""Unless the model is too large for its corpus."""
 SUBWORD_DROPOUT_EPOCHS = 10
-CONSISTENCY_EPOCHS = 150
-"""With a budget of so many passes, half as many with each example taken twice teach more."""
-CONSISTENCY, DROPOUT_BESIDE_CONSISTENCY = 3.0, 0.8
-"""Its weight, and the factor on dropout, part of whose work it does."""
 LEAST_STEPS = 1500
 MAX_LENGTH = 1024
 
@@ -81,16 +79,15 @@ def pick_model(
             and weights <= WEIGHTS_PER_TOKEN * job.corpus_tokens
         ):
             config = larger
-    asked_recipe = _with_consistency(job, config, asked_recipe)
     epochs = _tokens(job, config, asked_recipe) / job.corpus_tokens
-    dropout = float(np.interp(math.log(epochs), np.log([4, 16, 200]), [0, 0.12, 0.3]))
-    dropout *= DROPOUT_BESIDE_CONSISTENCY if asked_recipe.get("consistency") else 1
-    return config.model_copy(update={"dropout": fixed.get("dropout", round(dropout, 2))})
+    dropout = round(float(np.interp(math.log(epochs), np.log([4, 16, 200]), [0, 0.12, 0.3])), 2)
+    if _weights(config) <= WEIGHTS_PER_TOKEN * job.corpus_tokens:
+        dropout = min(dropout, MOST_DROPOUT)
+    return config.model_copy(update={"dropout": fixed.get("dropout", dropout)})
 
 
 def pick_recipe(job: Job, config: ModelConfig, asked: Mapping[str, Any], weight_size: float | None) -> Recipe:
     """`weight_size` is the usual root mean square of a trained model's matrices: it varies tenfold by family."""
-    asked = _with_consistency(job, config, asked)
     tokens = _tokens(job, config, asked)
     batch = asked.get("batch_tokens") or _batch_tokens(job, tokens, asked.get("steps"))
     picked: dict[str, Any] = {"batch_tokens": batch, "part_tokens": 1024 if job.on_cpu else 32768}
@@ -109,18 +106,6 @@ def pick_recipe(job: Job, config: ModelConfig, asked: Mapping[str, Any], weight_
         picked["subword_dropout"] = 0.05
     picked["learning_rate"] = float(f"{rate:.2g}")
     return make_recipe(**picked | dict(asked))
-
-
-def _with_consistency(job: Job, config: ModelConfig, asked: Mapping[str, Any]) -> Mapping[str, Any]:
-    """Not on a CPU, whose fast trainer lacks it."""
-    suits = config.architecture == "transformer" and config.task == "translate" and config.dropout > 0
-    if (
-        suits
-        and not (job.on_cpu or job.tunes)
-        and _tokens(job, config, asked) >= CONSISTENCY_EPOCHS * job.corpus_tokens
-    ):
-        return {"consistency": CONSISTENCY} | dict(asked)
-    return asked
 
 
 def _completed(settings: dict[str, Any]) -> ModelConfig:
@@ -144,8 +129,7 @@ def _tokens(job: Job, config: ModelConfig, asked: Mapping[str, Any]) -> float:
         share = PRODUCT_SHARE if config.architecture == "transformer" else ANCESTOR_SHARE
         if not job.on_cpu:
             share *= min(1, config.d_model / FULL_GPU_WIDTH)
-        copies = 2 if asked.get("consistency") else 1
-        return 60 * minutes * job.product_rate * share / (6 * _weights(config) * copies)
+        return 60 * minutes * job.product_rate * share / (6 * _weights(config))
     if steps := asked.get("steps"):
         return steps * (asked.get("batch_tokens") or _batch_tokens(job, 0, steps))
     epochs = np.interp(math.log(job.corpus_tokens), np.log([1e6, 1e9]), [3, 1] if job.tunes else [30, 3])

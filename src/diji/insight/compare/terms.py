@@ -24,7 +24,7 @@ from diji.training.request import DEFAULT_PRESETS, NEW_FOLDER, Request
 from diji.training.tasks.translation import Translation
 
 REFERENCE = DEFAULT_PRESETS["translate"]
-_SHARED_PICKS = ("minutes", "steps", "batch_tokens", "warmup_steps", "validations", "subword_dropout", "consistency")
+_SHARED_PICKS = ("minutes", "steps", "batch_tokens", "warmup_steps", "validations", "subword_dropout")
 
 
 class Terms(BaseModel):
