@@ -12,6 +12,10 @@ QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"
 
+# Some mirrors ask for a timeout of years, which httpcore2 2.19 passes on to epoll, where it overflows.
+if int(os.environ.get("HF_HUB_ETAG_TIMEOUT", 0)) > 86400:
+    os.environ["HF_HUB_ETAG_TIMEOUT"] = "86400"
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
 
