@@ -205,8 +205,9 @@ def test_the_model_grows_with_the_budget_but_not_past_the_data():
 
 
 def test_dropout_grows_with_the_passes_and_further_for_a_model_too_large_for_its_corpus():
-    def dropout(corpus_tokens, **asked):
-        return plan.pick_model(plan.Job(corpus_tokens, 7e14, False), 4000, "t5", asked, {"minutes": 3}).dropout
+    def dropout(corpus_tokens, consistency=0, **asked):
+        recipe = {"minutes": 3, "consistency": consistency}
+        return plan.pick_model(plan.Job(corpus_tokens, 7e14, False), 4000, "t5", asked, recipe).dropout
 
     assert (dropout(10**9), dropout(400_000), dropout(400_000, d_model=512)) == (0, 0.2, 0.3)
-    assert dropout(400_000, dropout=0.4) == 0.4
+    assert (dropout(400_000, dropout=0.4), dropout(400_000, consistency=3)) == (0.4, 0.1)

@@ -37,7 +37,7 @@ FULL_GPU_WIDTH = 768
 RATE_FACTORS = {"gnmt": 1.8}
 TUNING_RATE = 0.002
 """Of the weights' size."""
-MOST_DROPOUT = 0.2
+MOST_DROPOUT, MOST_DROPOUT_WITH_CONSISTENCY = 0.2, 0.1
 """Unless the model is too large for its corpus."""
 SUBWORD_DROPOUT_EPOCHS = 10
 LEAST_STEPS = 1500
@@ -82,7 +82,7 @@ def pick_model(
     epochs = _tokens(job, config, asked_recipe) / job.corpus_tokens
     dropout = round(float(np.interp(math.log(epochs), np.log([4, 16, 200]), [0, 0.12, 0.3])), 2)
     if _weights(config) <= WEIGHTS_PER_TOKEN * job.corpus_tokens:
-        dropout = min(dropout, MOST_DROPOUT)
+        dropout = min(dropout, MOST_DROPOUT_WITH_CONSISTENCY if asked_recipe.get("consistency") else MOST_DROPOUT)
     return config.model_copy(update={"dropout": fixed.get("dropout", dropout)})
 
 
