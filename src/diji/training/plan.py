@@ -73,15 +73,11 @@ def pick_model(
     ]
     config = configs[0]
     for larger in configs[1:]:
-        weights = _weights(larger)
-        if (
-            _tokens(job, larger, asked_recipe) >= TOKENS_PER_WEIGHT * weights
-            and weights <= WEIGHTS_PER_TOKEN * job.corpus_tokens
-        ):
+        if _tokens(job, larger, asked_recipe) >= TOKENS_PER_WEIGHT * _weights(larger) and _suits_corpus(job, larger):
             config = larger
     epochs = _tokens(job, config, asked_recipe) / job.corpus_tokens
     dropout = round(float(np.interp(math.log(epochs), np.log([4, 16, 200]), [0, 0.12, 0.3])), 2)
-    if _weights(config) <= WEIGHTS_PER_TOKEN * job.corpus_tokens:
+    if _suits_corpus(job, config):
         dropout = min(dropout, MOST_DROPOUT_WITH_CONSISTENCY if asked_recipe.get("consistency") else MOST_DROPOUT)
     return config.model_copy(update={"dropout": fixed.get("dropout", dropout)})
 
@@ -121,6 +117,10 @@ def _weights(config: ModelConfig) -> int:
     """Roughly, those that a token is multiplied by."""
     per_layer = 13 * config.encoder_layers + (17 if config.encoder_layers else 13) * config.decoder_layers
     return config.d_model * ((len(config.labels) or config.vocab_size) + config.d_model * per_layer)
+
+
+def _suits_corpus(job: Job, config: ModelConfig) -> bool:
+    return _weights(config) <= WEIGHTS_PER_TOKEN * job.corpus_tokens
 
 
 def _tokens(job: Job, config: ModelConfig, asked: Mapping[str, Any]) -> float:
